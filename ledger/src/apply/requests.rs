@@ -1,0 +1,63 @@
+//! De-duplication of retried requests.
+
+use super::{Outcome, Step};
+use crate::state::Request;
+use crate::table::hash_of;
+use crate::{Command, ContentId, Entry, Rejection, Span, Submission};
+
+/// A request id is remembered until either bound is passed.
+pub const REQUESTS_KEPT: usize = 100_000;
+pub const REQUESTS_KEPT_FOR: Span = Span::hours(24);
+
+/// Leaves out what may differ between two tries of one request: the shell that it came from, and what the proposer
+/// looked up.
+fn fingerprint(command: &Command) -> u64 {
+    let Command::Submit(batch) = command else { return hash_of(command) };
+    let without_shell = |submission: &Submission| {
+        let mut submission = submission.clone();
+        submission.spec.launch.inherited = None;
+        hash_of(&submission)
+    };
+    hash_of(&batch.jobs.iter().map(without_shell).collect::<Vec<_>>())
+}
+
+impl Step<'_> {
+    /// Runs the entry unless its request has been answered before. A rejection is not remembered, as it changed nothing.
+    pub(super) fn once(
+        &mut self,
+        entry: &Entry,
+        run: impl FnOnce(&mut Self) -> Result<Outcome, Rejection>,
+    ) -> Result<Outcome, Rejection> {
+        let Some(id) = &entry.request_id else { return run(self) };
+        id.check_text("request_id")?;
+        let (key, fingerprint) = (ContentId::of(&(&entry.principal, id)), fingerprint(&entry.command));
+        if let Some(request) =
+            self.state.requests.get(&key).filter(|request| self.now - request.at <= REQUESTS_KEPT_FOR)
+        {
+            if request.fingerprint != fingerprint {
+                return Err(Rejection::RequestIdReused(id.clone()));
+            }
+            return Ok(Outcome { jobs: request.jobs.clone(), ..Outcome::default() });
+        }
+        let outcome = run(self)?;
+        self.forget_old_requests();
+        let state = &mut *self.state;
+        state.header.requests_seen += 1;
+        let sequence = state.header.requests_seen;
+        state.derived.request_order.insert(sequence, key);
+        state.requests.insert(key, Request { sequence, at: self.now, fingerprint, jobs: outcome.jobs.clone() });
+        Ok(outcome)
+    }
+
+    fn forget_old_requests(&mut self) {
+        let state = &mut *self.state;
+        while let Some(&(sequence, key)) = state.derived.request_order.get_min() {
+            let fresh = state.requests.get(&key).is_some_and(|request| self.now - request.at <= REQUESTS_KEPT_FOR);
+            if fresh && state.requests.len() < REQUESTS_KEPT {
+                break;
+            }
+            state.requests.remove(&key);
+            state.derived.request_order.remove(&sequence);
+        }
+    }
+}

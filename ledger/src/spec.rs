@@ -1,0 +1,312 @@
+//! What a submitter asks for.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use minicbor::{Decode, Encode};
+
+use crate::{ContentId, DEFAULT, Demand, Invalid, JobId, MilliGpus, Name, ParseError, Role, Shared, Span};
+
+const MAX_COMMAND_BYTES: usize = 128 << 10;
+const MAX_ENVIRONMENT_BYTES: usize = 512 << 10;
+const MAX_DEPENDENCIES: usize = 1000;
+const MAX_RETRIES: u32 = 1000;
+pub const MAX_ARRAY_MEMBERS: usize = 100_000;
+pub const MAX_PATH_BYTES: usize = 4096;
+
+/// An enum that users spell as one of a few words.
+macro_rules! keywords {
+    ($(#[$doc:meta])* $name:ident, $expected:literal, { $($(#[$about:meta])* $tag:literal $variant:ident = $word:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
+        #[cbor(index_only)]
+        pub enum $name {
+            $($(#[$about])* #[n($tag)] $variant,)*
+        }
+
+        impl FromStr for $name {
+            type Err = ParseError;
+
+            fn from_str(text: &str) -> Result<Self, ParseError> {
+                $(if text.trim().eq_ignore_ascii_case($word) { return Ok(Self::$variant) })*
+                Err(ParseError::new(text, $expected))
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(match self { $(Self::$variant => $word,)* })
+            }
+        }
+    };
+}
+
+keywords! {
+    /// What preemption costs a job.
+    Preempt, "a way to be preempted; use checkpoint, restart or never", {
+        /// It runs again from its last reported checkpoint, if any.
+        #[default]
+        0 Restart = "restart",
+        /// It saves on the stop signal, and resumes.
+        1 Checkpoint = "checkpoint",
+        /// It runs only within quota, and is not preempted.
+        2 Never = "never",
+    }
+}
+
+keywords! {
+    OnLost, "a response to a lost node; use requeue or wait", {
+        #[default]
+        0 Requeue = "requeue",
+        /// The job must never run twice, so it waits until the node returns or is declared dead.
+        1 Wait = "wait",
+    }
+}
+
+keywords! {
+    /// Which of a worker's processes get the stop signal.
+    SignalTo, "a target for the stop signal; use first, group or children", {
+        #[default]
+        0 First = "first",
+        1 Group = "group",
+        /// The first process's children alone, for a launcher that would cut their save short.
+        2 Children = "children",
+    }
+}
+
+keywords! {
+    Signal, "a stop signal; use SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2 or SIGKILL", {
+        #[default]
+        0 Term = "SIGTERM",
+        1 Int = "SIGINT",
+        2 Hup = "SIGHUP",
+        3 Quit = "SIGQUIT",
+        4 Usr1 = "SIGUSR1",
+        5 Usr2 = "SIGUSR2",
+        6 Kill = "SIGKILL",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[cbor(map)]
+pub struct JobSpec {
+    #[n(0)]
+    pub name: Name,
+    #[n(1)]
+    pub team: Name,
+    #[n(2)]
+    pub demand: Shared<Demand>,
+    /// Higher goes first.
+    #[n(3)]
+    pub priority: i32,
+    #[n(4)]
+    pub preempt: Preempt,
+    /// For each attempt.
+    #[n(5)]
+    pub time_limit: Option<Span>,
+    /// How often to try again after the job's own failures.
+    #[n(6)]
+    pub retries: u32,
+    #[n(7)]
+    pub on_lost: OnLost,
+    /// From the stop signal to the kill.
+    #[n(8)]
+    pub grace: Span,
+    #[n(9)]
+    pub launch: Launch,
+}
+
+/// How an executor starts and stops the workers.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+#[cbor(map)]
+pub struct Launch {
+    #[n(0)]
+    pub command: Vec<String>,
+    #[n(1)]
+    pub directory: Option<Name>,
+    /// The submitter's environment, stored once for all jobs that share it.
+    #[n(2)]
+    pub inherited: Option<ContentId>,
+    /// The job's own variables, which override it.
+    #[n(3)]
+    pub env: Environment,
+    #[n(4)]
+    pub stop_signal: Signal,
+    #[n(5)]
+    pub signal_to: SignalTo,
+    #[n(6)]
+    pub checkpoint_dir: Option<Name>,
+    /// Commands that replace `command` for single roles.
+    #[n(7)]
+    pub role_commands: BTreeMap<Name, Vec<String>>,
+}
+
+impl Default for JobSpec {
+    fn default() -> Self {
+        Self {
+            name: "job".into(),
+            team: DEFAULT.into(),
+            demand: Demand::of([Role::new(1, MilliGpus::ZERO)]).into(),
+            priority: 0,
+            preempt: Preempt::default(),
+            time_limit: None,
+            retries: 0,
+            on_lost: OnLost::default(),
+            grace: Span::minutes(2),
+            launch: Launch::default(),
+        }
+    }
+}
+
+impl JobSpec {
+    /// The rules that hold whatever the state is.
+    pub fn check(&self) -> Result<(), Invalid> {
+        self.name.check_text("name")?;
+        self.team.check_identifier("team")?;
+        self.demand.check()?;
+        Invalid::unless(
+            self.time_limit != Some(Span::ZERO),
+            "time_limit",
+            "must be above zero; leave it out for no limit",
+        )?;
+        Invalid::unless(self.retries <= MAX_RETRIES, "retries", format_args!("must be at most {MAX_RETRIES}"))?;
+        let launch = &self.launch;
+        let words = || launch.role_commands.values().chain([&launch.command]).flatten();
+        let fits = words().map(|word| word.len() + 1).sum::<usize>() <= MAX_COMMAND_BYTES;
+        Invalid::unless(fits, "command", "is over 128KiB; put it in a script")?;
+        Invalid::unless(words().all(|word| !word.contains('\0')), "command", "must not hold a NUL byte")?;
+        for role in launch.role_commands.keys() {
+            let known = self.demand.roles.iter().any(|known| known.name.as_ref() == Some(role));
+            Invalid::unless(known, "roles", format_args!("there is a command for {role:?}, but no such role"))?;
+        }
+        for (field, path) in [("directory", &launch.directory), ("checkpoint_dir", &launch.checkpoint_dir)] {
+            let sound = |path: &Name| path.starts_with('/') && path.len() <= MAX_PATH_BYTES && !path.contains('\0');
+            Invalid::unless(path.as_ref().is_none_or(sound), field, "must be an absolute path of at most 4096 bytes")?;
+        }
+        launch.env.check()
+    }
+
+    /// A simulated job needs no command, so `apply` does not ask for one. Whoever takes real jobs does.
+    pub fn check_runnable(&self) -> Result<(), Invalid> {
+        let runnable = |role| self.command_of(role).first().is_some_and(|program| !program.is_empty());
+        let problem = "is missing; give it after `--`, or as `command` in the job file";
+        Invalid::unless(self.demand.roles.iter().all(runnable), "command", problem)
+    }
+
+    pub fn command_of(&self, role: &Role) -> &[String] {
+        role.name.as_ref().and_then(|name| self.launch.role_commands.get(name)).unwrap_or(&self.launch.command)
+    }
+}
+
+/// Environment variables. They often hold secrets, so not even `Debug` shows them.
+#[derive(Clone, Default, PartialEq, Eq, Encode, Decode)]
+#[cbor(transparent)]
+pub struct Environment(#[n(0)] pub BTreeMap<String, String>);
+
+impl Environment {
+    pub fn check(&self) -> Result<(), Invalid> {
+        let size: usize = self.0.iter().map(|(name, value)| name.len() + value.len() + 2).sum();
+        Invalid::unless(size <= MAX_ENVIRONMENT_BYTES, "env", "is over 512KiB; unset the largest variables")?;
+        self.0.iter().try_for_each(|(name, value)| {
+            let sound = !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0');
+            Invalid::unless(sound, "env", format_args!("{name:?} needs a name without '=', and no NUL bytes"))
+        })
+    }
+}
+
+impl fmt::Debug for Environment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Environment({} variables)", self.0.len())
+    }
+}
+
+/// A job that must end before another starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[cbor(map)]
+pub struct Dependency {
+    #[n(0)]
+    pub job: JobId,
+    #[n(1)]
+    pub must_succeed: bool,
+}
+
+/// One job run many times, written `0-99`, `1,5,9` or `0-99:2`, and then `%10` to run at most ten at once.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[cbor(map)]
+pub struct ArraySpec {
+    #[n(0)]
+    pub indices: Vec<u32>,
+    #[n(1)]
+    pub limit: Option<u32>,
+}
+
+impl ArraySpec {
+    fn check(&self) -> Result<(), Invalid> {
+        let size = (1..=MAX_ARRAY_MEMBERS).contains(&self.indices.len());
+        Invalid::unless(size, "array", format_args!("must have from 1 to {MAX_ARRAY_MEMBERS} members"))?;
+        Invalid::unless(self.indices.is_sorted_by(|a, b| a < b), "array", "must list its indices once each, rising")?;
+        Invalid::unless(self.limit != Some(0), "array", "must let at least one member run at once")
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let number = |text: &str| text.trim().parse::<u32>().ok();
+        let (ranges, limit) = match text.split_once('%') {
+            Some((ranges, limit)) => (ranges, Some(number(limit)?)),
+            None => (text, None),
+        };
+        let mut indices = Vec::new();
+        for range in ranges.split(',') {
+            let (range, step) = range.split_once(':').unwrap_or((range, "1"));
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            let (first, last, step) = (number(first)?, number(last)?, number(step).filter(|step| *step > 0)?);
+            let room = (MAX_ARRAY_MEMBERS + 1).checked_sub(indices.len()).filter(|room| *room > 0 && first <= last)?;
+            indices.extend((first..=last).step_by(step as usize).take(room));
+        }
+        let within_limit = indices.len() <= MAX_ARRAY_MEMBERS;
+        indices.sort_unstable();
+        indices.dedup();
+        Some(Self { indices, limit }).filter(|array| within_limit && array.check().is_ok())
+    }
+}
+
+impl FromStr for ArraySpec {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let expected = "an array of at most 100000 members; write it like 0-99, 1,5,9 or 0-99%10";
+        Self::parse(text).ok_or_else(|| ParseError::new(text, expected))
+    }
+}
+
+/// A job as it is handed in.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+#[cbor(map)]
+pub struct Submission {
+    #[n(0)]
+    pub spec: JobSpec,
+    #[n(1)]
+    pub array: Option<ArraySpec>,
+    #[n(2)]
+    pub after: Vec<Dependency>,
+    #[n(3)]
+    pub held: bool,
+}
+
+impl Submission {
+    pub fn check(&self) -> Result<(), Invalid> {
+        self.spec.check()?;
+        self.array.iter().try_for_each(ArraySpec::check)?;
+        Invalid::unless(
+            self.after.len() <= MAX_DEPENDENCIES,
+            "after",
+            format_args!("may name at most {MAX_DEPENDENCIES} jobs"),
+        )
+    }
+}
+
+impl From<JobSpec> for Submission {
+    fn from(spec: JobSpec) -> Self {
+        Self { spec, array: None, after: Vec::new(), held: false }
+    }
+}
