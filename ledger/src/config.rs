@@ -197,6 +197,16 @@ impl Config {
         totals
     }
 
+    /// The quota for a team's own jobs: what it has not handed down to its children.
+    pub fn own_quota(&self, team: &Name) -> MilliGpus {
+        let is_leaf = || self.teams.values().all(|other| other.parent.as_ref() != Some(team));
+        match self.teams.get(team).and_then(|team| team.quota.as_ref()) {
+            Some(quota) if is_leaf() => quota.total(),
+            Some(_) => self.quota_totals().get(team).map(|(total, children)| *total - *children).unwrap_or_default(),
+            None => MilliGpus::ZERO,
+        }
+    }
+
     pub fn check_priority(&self, team: &str, priority: i32) -> Result<(), Invalid> {
         let most = self.lineage(team).filter_map(|team| team.max_priority).min().unwrap_or(i32::MAX);
         Invalid::unless(priority <= most, "priority", format_args!("team {team} may use at most {most}"))

@@ -8,8 +8,8 @@ use minicbor::{Decode, Encode};
 
 use crate::table::{Table, hash_of};
 use crate::{
-    ClusterId, Config, ContentId, Demand, Environment, Job, JobId, Load, Name, Node, NodeId, Shared, Time, Usage,
-    WorkerId,
+    Array, ClusterId, Config, ContentId, Demand, Environment, Job, JobId, JobState, Load, MilliGpus, Name, Node,
+    NodeId, Shared, Time, Usage, WorkerId,
 };
 
 /// Copies are cheap: they share all that neither has changed since.
@@ -112,6 +112,18 @@ impl State {
         self.jobs.range(ids)
     }
 
+    /// A job's own state, except that an array is running once any of its members has run.
+    pub fn state_of(&self, job: &Job) -> JobState {
+        let under_way = |array: &Array| {
+            let admitted = job.members().into_iter().flat_map(|members| self.jobs(members)).take(array.active as usize);
+            array.succeeded + array.failed > 0 || admitted.into_iter().any(|member| !member.attempts.is_empty())
+        };
+        match job.state() {
+            JobState::Queued if job.array.as_deref().is_some_and(under_way) => JobState::Running,
+            state => state,
+        }
+    }
+
     pub fn job_count(&self) -> usize {
         self.jobs.len()
     }
@@ -147,8 +159,11 @@ impl State {
         self.environments.get(&id)
     }
 
-    pub fn usage(&self, team: &Name, user: &Name) -> Option<&Shared<Usage>> {
-        self.usage.get(&(team.clone(), user.clone()))
+    /// The GPUs that a team's own workers hold.
+    pub fn held_by(&self, team: &Name) -> MilliGpus {
+        // No name holds a NUL, so this key lies just past the team's last user.
+        let next = Name::from(format!("{team}\0"));
+        self.usage.range((team.clone(), Name::default())..(next, Name::default())).map(|usage| usage.held).sum()
     }
 
     /// Past use by team and user.

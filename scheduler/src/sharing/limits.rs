@@ -1,0 +1,67 @@
+//! The limits on borrowing, on lending and on single users.
+
+use std::collections::BTreeMap;
+
+use muster_ledger::MilliGpus;
+
+use super::{Taker, TeamId, Teams};
+use crate::claim::Claim;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    User(MilliGpus),
+    Borrow(TeamId, MilliGpus),
+    /// What is idle belongs to teams that will not lend it.
+    Lend,
+}
+
+impl Teams {
+    /// The first limit that the taker would pass once `victims` are gone, and by how much it would pass them all.
+    pub fn limit_passed(&self, taker: &Taker, victims: &[&Claim], capacity: MilliGpus) -> Option<(Limit, MilliGpus)> {
+        if !self.has_limits || taker.charge.is_zero() {
+            return None;
+        }
+        let freed = |mine: &dyn Fn(&Claim) -> bool| {
+            victims.iter().filter(|claim| mine(claim)).map(|claim| claim.charge()).sum()
+        };
+        let mut passed: Option<(Limit, MilliGpus)> = None;
+        let mut check = |limit: Limit, amount: MilliGpus, most: MilliGpus| {
+            if amount > most {
+                passed.get_or_insert((limit, MilliGpus::ZERO)).1 += amount - most;
+            }
+        };
+        if let Some(most) = self[taker.team].user_limit {
+            check(
+                Limit::User(most),
+                self[taker.user].held + taker.charge - freed(&|claim| claim.user == taker.user),
+                most,
+            );
+        }
+
+        // What each team would have committed, worked out from the leaves up.
+        let mut committed = BTreeMap::from([(taker.team, self[taker.team].committed + taker.charge)]);
+        for claim in victims {
+            *committed.entry(claim.team).or_insert(self[claim.team].committed) -= claim.charge();
+        }
+        while let Some((id, after)) = committed.pop_last() {
+            let team = &self[id];
+            if let Some(most) = team.borrow_limit.filter(|_| self.lineage(taker.team).any(|own| own == id)) {
+                let by_model = !team.quota_models.is_empty() && !taker.covered;
+                let excess = if by_model { team.excess() + after - team.committed } else { after - team.quota };
+                check(Limit::Borrow(id, most), excess, most);
+            }
+            match team.parent {
+                Some(parent) => {
+                    let above = committed.entry(parent).or_insert(self[parent].committed);
+                    *above = *above + team.keeps(after) - team.keeps(team.committed);
+                }
+                // With nothing withheld this would only repeat the search for room.
+                None if !taker.covered && after > team.held + taker.charge - freed(&|_| true) => {
+                    check(Limit::Lend, after, capacity)
+                }
+                None => {}
+            }
+        }
+        passed
+    }
+}
