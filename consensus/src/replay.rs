@@ -1,0 +1,90 @@
+//! Rebuilds the state of any moment from a data directory.
+
+use std::io;
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use muster_ledger::{Applied, Entry, State, Time};
+
+use crate::store::{COMMITTED, Store};
+use crate::wire::{Record, corrupt, decode};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Until {
+    End,
+    Index(u64),
+    /// The last entry at or before this time.
+    Time(Time),
+}
+
+pub struct Replayed {
+    pub applied: u64,
+    pub state: State,
+    /// The snapshot that it began from, if not from the first entry.
+    pub base: Option<u64>,
+}
+
+/// A replica's data directory, opened to read. The replica may be running.
+pub struct Archive(Store);
+
+impl Archive {
+    pub fn open(dir: &Path) -> io::Result<Self> {
+        Store::open_read_only(dir).map(Self)
+    }
+
+    /// Applies every entry from the first, so that it trusts no snapshot, unless the history has a gap to get past.
+    /// `visit` sees each entry, what it changed, and the state after it.
+    pub fn replay(&self, until: Until, visit: impl FnMut(&Entry, &Applied, &State)) -> io::Result<Replayed> {
+        replay(&self.0, until, false, visit)
+    }
+}
+
+/// With `shortest`, it starts from the nearest snapshot.
+pub fn replay(
+    store: &Store,
+    until: Until,
+    shortest: bool,
+    mut visit: impl FnMut(&Entry, &Applied, &State),
+) -> io::Result<Replayed> {
+    let snapshots = store.snapshots()?;
+    let committed = store.marker(COMMITTED)?.map(|id| id.index).max(snapshots.last().copied());
+    let mut replayed = Replayed { applied: 0, state: State::default(), base: None };
+    let (last, moment) = match (until, committed) {
+        (Until::Index(index), _) if index > committed.unwrap_or(0) => {
+            let problem = format!("the log ends at entry {}, before {index}", committed.unwrap_or(0));
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
+        }
+        (_, None) => return Ok(replayed),
+        (Until::Index(index), _) => (index, Time::NEVER),
+        (Until::Time(time), Some(end)) => (end, time),
+        (Until::End, Some(end)) => (end, Time::NEVER),
+    };
+    let is_early_enough = |index: &u64| {
+        let header = || Store::read_snapshot_header(&store.snapshot_path(*index));
+        *index <= last && (moment == Time::NEVER || header().is_ok_and(|header| header.time <= moment))
+    };
+    let usable = &snapshots[..snapshots.partition_point(is_early_enough)];
+    let gap_end = store.gaps()?.into_iter().map(|gap| *gap.end()).rfind(|end| Some(end) <= usable.last());
+    replayed.base =
+        if shortest { usable.last() } else { gap_end.and_then(|end| usable.iter().find(|index| **index >= end)) }
+            .copied();
+    if let Some(base) = replayed.base {
+        (replayed.applied, replayed.state) = (base, Store::read_snapshot(&store.snapshot_path(base))?.1);
+    }
+    store.read_records(replayed.base.map_or(0, |base| base + 1)..=last, |index, bytes| {
+        let record: Record = decode(bytes)?;
+        if record.id.index != index {
+            return Err(corrupt(format_args!("entry {} is stored where {index} should be", record.id.index)));
+        }
+        if let Some(entry) = &record.entry {
+            if entry.time > moment {
+                return Ok(ControlFlow::Break(()));
+            }
+            let applied = replayed.state.apply(entry);
+            visit(entry, &applied, &replayed.state);
+        }
+        replayed.applied = index;
+        Ok(ControlFlow::Continue(()))
+    })?;
+    Ok(replayed)
+}

@@ -1,0 +1,56 @@
+//! Snapshot files: a header, and then the state's records.
+
+use std::io::{self, BufWriter};
+use std::path::{Path, PathBuf};
+
+use muster_ledger::State;
+
+use super::Store;
+use super::files::{self, Draft};
+use crate::wire::{SnapshotHeader, corrupt, decode};
+
+impl Store {
+    pub fn snapshot_dir(&self) -> PathBuf {
+        self.dir.join("snapshots")
+    }
+
+    /// The indexes that there are snapshots at, rising.
+    pub fn snapshots(&self) -> io::Result<Vec<u64>> {
+        files::list(&self.snapshot_dir(), |name| name.parse().ok())
+    }
+
+    pub fn snapshot_path(&self, index: u64) -> PathBuf {
+        self.snapshot_dir().join(format!("{index:020}"))
+    }
+
+    pub fn write_snapshot(&self, header: &SnapshotHeader, state: &State) -> io::Result<PathBuf> {
+        let mut out = BufWriter::with_capacity(1 << 16, files::compressor(Draft::new(&self.snapshot_dir())?)?);
+        files::write_frame(&mut out, &muster_ledger::encode(header))?;
+        state.write_to(&mut out)?;
+        self.publish_snapshot(out.into_inner()?.finish()?, header)
+    }
+
+    pub fn publish_snapshot(&self, draft: Draft, header: &SnapshotHeader) -> io::Result<PathBuf> {
+        draft.publish(&format!("{:020}", header.last.map_or(0, |last| last.index)))
+    }
+
+    pub fn read_snapshot_header(path: &Path) -> io::Result<SnapshotHeader> {
+        files::decompressor(path).and_then(|mut input| read_header(&mut input)).map_err(files::damaged(path))
+    }
+
+    pub fn read_snapshot(path: &Path) -> io::Result<(SnapshotHeader, State)> {
+        let read = || {
+            let mut input = files::decompressor(path)?;
+            let snapshot = (read_header(&mut input)?, State::read_from(&mut input)?);
+            // The checksum is at the very end.
+            io::copy(&mut input, &mut io::sink())?;
+            Ok(snapshot)
+        };
+        read().map_err(files::damaged(path))
+    }
+}
+
+fn read_header(input: &mut impl io::BufRead) -> io::Result<SnapshotHeader> {
+    let mut bytes = Vec::new();
+    if files::read_frame(input, &mut bytes)? { decode(&bytes) } else { Err(corrupt("it is empty")) }
+}
