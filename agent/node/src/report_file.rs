@@ -1,0 +1,97 @@
+//! Reads the lines that a worker appends to `MUSTER_REPORT`.
+
+use std::collections::VecDeque;
+use std::fs::OpenOptions;
+use std::io;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use muster_ledger::Name;
+use muster_proto::v1::Progress;
+
+const BYTES_PER_READ: usize = 1 << 20;
+/// The log keeps the last three, so older ones need not be sent.
+const CHECKPOINTS_QUEUED: usize = 3;
+
+pub struct ReportFile {
+    pub path: PathBuf,
+    pub directory: PathBuf,
+    pub checkpoint_dir: PathBuf,
+    read_to: u64,
+    /// Not yet acknowledged, each with the offset where its line ends.
+    pub checkpoints: VecDeque<(Name, u64)>,
+    pub progress: Option<Progress>,
+}
+
+impl ReportFile {
+    pub fn new(path: PathBuf, directory: PathBuf, checkpoint_dir: PathBuf) -> Self {
+        Self { path, directory, checkpoint_dir, read_to: 0, checkpoints: VecDeque::new(), progress: None }
+    }
+
+    /// Takes in new lines. Until the worker has `ended`, a line with no newline may be only half written.
+    pub fn catch_up(&mut self, ended: bool) -> io::Result<()> {
+        // Whatever a worker has put in the file's place, opening it must not hang the agent.
+        let file =
+            OpenOptions::new().read(true).custom_flags(rustix::fs::OFlags::NONBLOCK.bits() as i32).open(&self.path)?;
+        let length = file.metadata()?.len();
+        while self.read_to < length {
+            let mut bytes = vec![0; BYTES_PER_READ.min((length - self.read_to) as usize)];
+            file.read_exact_at(&mut bytes, self.read_to)?;
+            let is_last = self.read_to + bytes.len() as u64 == length;
+            for line in bytes.split_inclusive(|byte| *byte == b'\n') {
+                if !line.ends_with(b"\n") && line.len() < BYTES_PER_READ && !(ended && is_last) {
+                    break;
+                }
+                self.read_to += line.len() as u64;
+                self.take_line(String::from_utf8_lossy(line).trim());
+            }
+            if is_last || !ended {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn take_line(&mut self, line: &str) {
+        match line.split_once(char::is_whitespace).unwrap_or((line, "")) {
+            ("checkpoint", path) => {
+                let path = if path.is_empty() {
+                    self.checkpoint_dir.clone()
+                } else {
+                    self.directory.join(Path::new(path.trim()))
+                };
+                self.checkpoints.push_back((path.to_string_lossy().as_ref().into(), self.read_to));
+                self.checkpoints.drain(..self.checkpoints.len().saturating_sub(CHECKPOINTS_QUEUED));
+            }
+            ("progress", fields) => {
+                let field = |key: &str| fields.split_whitespace().find_map(|field| field.strip_prefix(key));
+                let before = self.progress.unwrap_or_default();
+                let step = field("step=").and_then(|step| step.parse().ok()).or(before.step);
+                self.progress =
+                    Some(Progress { step, loss: field("loss=").and_then(|loss| loss.parse().ok()).or(before.loss) });
+            }
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn half_a_line_waits_for_the_rest() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut file = ReportFile::new(dir.path().join("report"), "/work".into(), "/saves/1".into());
+        std::fs::write(
+            &file.path,
+            b"checkpoint\r\n\xff nonsense\nprogress step=7 loss=0.5\nprogress step=8\ncheckpoint a b.pt",
+        )
+        .unwrap();
+        file.catch_up(false).unwrap();
+        assert_eq!(file.checkpoints, [("/saves/1".into(), 12)]);
+        assert_eq!(file.progress, Some(Progress { step: Some(8), loss: Some(0.5) }));
+        file.catch_up(true).unwrap();
+        assert_eq!(file.checkpoints[1].0, "/work/a b.pt".into());
+    }
+}

@@ -1,0 +1,52 @@
+//! Keeps a worker's output in a few files of bounded size.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::sync::mpsc;
+
+use crate::home::WorkerDir;
+
+const PIECE_BYTES: u64 = 16 << 20;
+const PIECES_KEPT: usize = 4;
+
+/// Copies on a thread of its own. The channel closes when all writers are gone and everything is written.
+pub fn keep(dir: WorkerDir, mut pipe: io::PipeReader) -> io::Result<mpsc::Receiver<()>> {
+    let mut pieces = Pieces { file: File::create(dir.output(0))?, dir, start: 0, offset: 0 };
+    let (running, drained) = mpsc::channel();
+    std::thread::Builder::new().spawn(move || {
+        let (_running, mut buffer) = (running, vec![0; 64 << 10]);
+        loop {
+            match pipe.read(&mut buffer) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Ok(0) | Err(_) => return,
+                // If the disk is full, output is lost. Blocking the worker would lose more.
+                Ok(length) => _ = pieces.write(&buffer[..length]),
+            }
+        }
+    })?;
+    Ok(drained)
+}
+
+struct Pieces {
+    dir: WorkerDir,
+    file: File,
+    /// Where the present file begins and ends, in all that has been written.
+    start: u64,
+    offset: u64,
+}
+
+impl Pieces {
+    fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        if self.offset - self.start >= PIECE_BYTES {
+            (self.file, self.start) = (File::create(self.dir.output(self.offset))?, self.offset);
+            for start in self.dir.outputs()?.into_iter().rev().skip(PIECES_KEPT) {
+                fs::remove_file(self.dir.output(start))?;
+            }
+        }
+        while !bytes.is_empty() {
+            let written = self.file.write(bytes)?;
+            (self.offset, bytes) = (self.offset + written as u64, &bytes[written..]);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,241 @@
+//! The workers on this node, and what the leader has yet to hear of them.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::net::TcpListener;
+use std::ops::Range;
+use std::path::Path;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use minicbor::{Decode, Encode};
+use muster_ledger::{Exit, KnownWorker, Name, News, NodeSpec, Report, WorkerId, decode, encode};
+use muster_proto::v1;
+use tokio::sync::Notify;
+
+use crate::home::{Home, write_whole};
+use crate::launch::Launch;
+use crate::report_file::ReportFile;
+use crate::supervisor;
+
+/// Below the range that Linux hands out to outgoing connections, so that none takes the port before the worker does.
+const PORTS: Range<u16> = 20_000..32_768;
+
+/// The content of a worker's file in `live/`.
+#[derive(Encode, Decode)]
+#[cbor(map)]
+struct Record {
+    #[n(0)]
+    known: KnownWorker,
+    #[n(1)]
+    port: u16,
+    #[n(2)]
+    directory: String,
+    #[n(3)]
+    checkpoint_dir: String,
+}
+
+struct Worker {
+    record: Record,
+    reports: ReportFile,
+    start_acknowledged: bool,
+    exit: Option<Exit>,
+}
+
+pub struct Workers {
+    home: Home,
+    node: NodeSpec,
+    live: BTreeMap<WorkerId, Worker>,
+    /// Outcomes of workers that never began. They need no disk: the leader asks again until it has them.
+    unstarted: BTreeMap<WorkerId, Exit>,
+    /// Rung when a supervisor that this agent started ends. Adopted ones are found by polling.
+    pub exited: Arc<Notify>,
+}
+
+impl Workers {
+    /// Takes over what an earlier agent left.
+    pub fn adopt(home: Home, node: NodeSpec) -> io::Result<Self> {
+        let mut workers =
+            Self { home, node, live: BTreeMap::new(), unstarted: BTreeMap::new(), exited: Arc::default() };
+        for id in workers.home.live_workers()? {
+            let (file, dir) = (workers.home.live_file(id), workers.home.worker_dir(id));
+            let never_began = !workers.home.is_supervised(id) && !dir.begun().exists();
+            match decode(&fs::read(&file)?) {
+                Ok(record) if !never_began => workers.track(record),
+                // The leader will ask for it again, or if it had heard of its start will count it as lost.
+                _ => fs::remove_file(file)?,
+            }
+        }
+        Ok(workers)
+    }
+
+    fn track(&mut self, record: Record) {
+        let (id, directory, checkpoint_dir) =
+            (record.known.id, record.directory.clone().into(), record.checkpoint_dir.clone().into());
+        let reports = ReportFile::new(self.home.worker_dir(id).report(), directory, checkpoint_dir);
+        self.live.insert(id, Worker { record, reports, start_acknowledged: false, exit: None });
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.live.is_empty()
+    }
+
+    pub fn known(&self) -> Vec<v1::KnownWorker> {
+        self.live.values().map(|worker| (&worker.record.known).into()).collect()
+    }
+
+    pub fn progress(&self) -> BTreeMap<u64, v1::Progress> {
+        self.live.iter().rev().filter_map(|(id, worker)| Some((id.attempt.job.0, worker.reports.progress?))).collect()
+    }
+
+    /// A desired state can be older than the acknowledgement of a worker's end, so the disk has the last word.
+    fn is_new(&self, id: WorkerId) -> bool {
+        !self.live.contains_key(&id) && !self.unstarted.contains_key(&id) && !self.home.worker_dir(id).begun().exists()
+    }
+
+    pub fn reconcile(&mut self, desired: &v1::Desired) {
+        for id in desired.stop.iter().map(|id| WorkerId::from(*id)) {
+            if self.is_new(id) {
+                self.unstarted.insert(id, Exit::NeverStarted);
+            } else if self.live.contains_key(&id)
+                && let Err(error) = File::create(self.home.worker_dir(id).stop())
+            {
+                tracing::error!("cannot stop a worker of {}: {error}", id.attempt);
+            }
+        }
+        for launch in &desired.start {
+            let Some(worker) = launch.worker.clone().and_then(|worker| KnownWorker::try_from(worker).ok()) else {
+                continue;
+            };
+            let id = worker.id;
+            if self.is_new(id)
+                && let Err(reason) = self.start(worker, launch, desired)
+            {
+                tracing::warn!("refusing {}: {reason}", id.attempt);
+                _ = fs::remove_file(self.home.live_file(id));
+                _ = fs::remove_dir_all(self.home.worker_dir(id).0);
+                self.unstarted.insert(id, Exit::Refused(Name::from(reason.to_string())));
+                // Should an older desired state name it again, it must not start then: its room will have been given away.
+                _ = supervisor::mark_begun(&self.home.worker_dir(id));
+            }
+        }
+    }
+
+    fn start(&mut self, known: KnownWorker, given: &v1::Launch, desired: &v1::Desired) -> io::Result<()> {
+        let (dir, live_file) = (self.home.worker_dir(known.id), self.home.live_file(known.id));
+        let port = given.master_port.and_then(|port| port.try_into().ok()).map_or_else(|| self.free_port(), Ok)?;
+        let orders = Launch { given, desired, worker: &known, node: &self.node, dir: &dir, port }
+            .orders()
+            .map_err(io::Error::other)?;
+        let [directory, checkpoint_dir] =
+            [&orders.directory, &orders.checkpoint_dir].map(|path| path.to_string_lossy().into_owned());
+        let record = Record { known, port, directory, checkpoint_dir };
+        fs::create_dir_all(&dir.0)?;
+        File::create(dir.report())?;
+        fs::write(dir.orders(), serde_json::to_vec(&orders)?)?;
+        write_whole(&live_file, &encode(&record), false)?;
+        // The supervisor inherits the lock as its standard input, so there is no moment at which it lives without it.
+        let lock = File::open(&live_file)?;
+        lock.lock()?;
+        // This path still names the running program after an upgrade has replaced its file.
+        let mut command = tokio::process::Command::new("/proc/self/exe");
+        command
+            .arg0("muster")
+            .arg("supervise")
+            .arg(&dir.0)
+            .current_dir("/")
+            .stdin(lock)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        let (mut child, exited) = (command.spawn()?, self.exited.clone());
+        tokio::spawn(async move {
+            _ = child.wait().await;
+            exited.notify_one();
+        });
+        self.track(record);
+        Ok(())
+    }
+
+    fn free_port(&self) -> io::Result<u16> {
+        // Binding loopback fails too if the port is taken on all addresses, and opens nothing to the network.
+        let is_free = |port: &u16| {
+            self.live.values().all(|worker| worker.record.port != *port)
+                && TcpListener::bind(("127.0.0.1", *port)).is_ok()
+        };
+        std::iter::repeat_with(|| fastrand::u16(PORTS))
+            .take(1000)
+            .find(is_free)
+            .ok_or_else(|| io::Error::other("no port is free"))
+    }
+
+    /// Looks for new reports and exits.
+    pub fn poll(&mut self) {
+        for (id, worker) in self.live.iter_mut().filter(|(_, worker)| worker.exit.is_none()) {
+            if !self.home.is_supervised(*id) {
+                worker.exit = Some(supervisor::outcome(&self.home.worker_dir(*id)));
+            }
+            // The worker may have removed the file, which is its own loss.
+            _ = worker.reports.catch_up(worker.exit.is_some());
+        }
+    }
+
+    /// Everything that the leader has not acknowledged, each worker's in order.
+    pub fn news(&self) -> Vec<Report> {
+        let of_live = self.live.iter().flat_map(|(id, worker)| {
+            let started = (!worker.start_acknowledged)
+                .then_some(News::Started { port: (id.rank == 0).then_some(worker.record.port) });
+            let saved = worker
+                .reports
+                .checkpoints
+                .iter()
+                .map(|(path, offset)| News::Checkpoint { path: path.clone(), offset: *offset });
+            started
+                .into_iter()
+                .chain(saved)
+                .chain(worker.exit.clone().map(News::Ended))
+                .map(|news| Report { worker: *id, news })
+        });
+        of_live
+            .chain(self.unstarted.iter().map(|(id, exit)| Report { worker: *id, news: News::Ended(exit.clone()) }))
+            .collect()
+    }
+
+    pub fn acknowledged(&mut self, reports: &[Report]) {
+        for Report { worker: id, news } in reports {
+            match (news, self.live.get_mut(id)) {
+                (News::Started { .. }, Some(worker)) => worker.start_acknowledged = true,
+                (News::Checkpoint { offset, .. }, Some(worker)) => {
+                    worker.reports.checkpoints.retain(|(_, other)| other > offset)
+                }
+                (News::Ended(_), _) => {
+                    self.live.remove(id);
+                    self.unstarted.remove(id);
+                    _ = fs::remove_file(self.home.live_file(*id));
+                }
+                (_, None) => {}
+            }
+        }
+    }
+}
+
+/// Stops the workers in an agent's directory as if the machine were shutting down, and waits until they are gone. The
+/// agent should have stopped first.
+pub fn stop_all(dirs: impl IntoIterator<Item = impl AsRef<Path>>) -> io::Result<()> {
+    let mut workers = Vec::new();
+    for dir in dirs {
+        let home = Home::open(dir.as_ref())?;
+        for id in home.live_workers()? {
+            File::create(home.worker_dir(id).shutdown())?;
+            workers.push((home.clone(), id));
+        }
+    }
+    for (home, id) in workers {
+        while home.is_supervised(id) {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        supervisor::outcome(&home.worker_dir(id));
+    }
+    Ok(())
+}

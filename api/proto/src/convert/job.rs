@@ -1,0 +1,97 @@
+use muster_ledger::{Attempt, Ending, Exit, Job, JobState, State, StopCause, Time, Worker};
+
+use super::text;
+use crate::v1;
+
+impl From<JobState> for v1::JobState {
+    fn from(state: JobState) -> Self {
+        match state {
+            JobState::Queued => Self::Queued,
+            JobState::Held => Self::Held,
+            JobState::Running => Self::Running,
+            JobState::Stopping => Self::Stopping,
+            JobState::Unknown => Self::Unknown,
+            JobState::Ended(Ending::Succeeded) => Self::Succeeded,
+            JobState::Ended(Ending::Failed) => Self::Failed,
+            JobState::Ended(Ending::Cancelled) => Self::Cancelled,
+        }
+    }
+}
+
+/// `state` gives the nodes' names.
+pub fn job(job: &Job, state: &State) -> v1::Job {
+    let checkpoint = |saved: &muster_ledger::Checkpoint| v1::Checkpoint {
+        path: saved.path.to_string(),
+        attempt: saved.attempt,
+        time: saved.at.as_seconds(),
+    };
+    let array = |array: &muster_ledger::Array| v1::ArrayStatus {
+        size: array.size,
+        limit: array.limit,
+        succeeded: array.succeeded,
+        failed: array.failed,
+        cancelled: array.cancelled,
+    };
+    v1::Job {
+        id: job.id.0,
+        name: job.spec.name.to_string(),
+        state: v1::JobState::from(state.state_of(job)).into(),
+        team: job.spec.team.to_string(),
+        user: job.owner.to_string(),
+        priority: job.priority,
+        gpus: job.spec.demand.charge().as_gpus(),
+        submitted: job.submitted.as_seconds(),
+        ended: job.end.as_ref().map(|end| end.at.as_seconds()),
+        message: job.end.as_ref().map(|end| text(&end.reason)).unwrap_or_default(),
+        attempts: job.attempts.iter().map(|one| attempt(one, state)).collect(),
+        checkpoints: job.checkpoints.iter().map(checkpoint).collect(),
+        progress: None,
+        awaiting: job.awaiting.iter().map(|dependency| dependency.job.0).collect(),
+        array_id: job.member.map(|member| member.array.0),
+        array_index: job.member.map(|member| member.index),
+        array: job.array.as_deref().map(array),
+        spec: Some((&*job.spec).into()),
+    }
+}
+
+fn attempt_state(attempt: &Attempt) -> v1::AttemptState {
+    use v1::AttemptState as Is;
+    match (attempt.is_live(), attempt.cause()) {
+        (true, None) if attempt.is_adrift() => Is::Unknown,
+        (true, None) => Is::Running,
+        (true, Some(_)) => Is::Stopping,
+        (false, None) => Is::Succeeded,
+        (false, Some(StopCause::Preempted { .. })) => Is::Preempted,
+        (false, Some(StopCause::Cancelled)) => Is::Cancelled,
+        (false, Some(StopCause::TimeLimit)) => Is::TimedOut,
+        (false, Some(StopCause::WorkerFailed { .. })) => Is::Failed,
+        (false, Some(StopCause::NodeLost)) => Is::Lost,
+        (false, Some(StopCause::HardwareFault(_))) => Is::HardwareFault,
+        (false, Some(StopCause::Refused)) => Is::Refused,
+    }
+}
+
+fn attempt(attempt: &Attempt, state: &State) -> v1::Attempt {
+    let worker = |(rank, worker): (usize, &Worker)| v1::Worker {
+        rank: rank as u32,
+        node: state.node_name(worker.slot.node).to_owned(),
+        gpus: worker.slot.gpus.iter().map(|gpu| gpu as u32).collect(),
+        emulated: state.node(worker.slot.node).is_some_and(|node| node.spec.emulated),
+        started: worker.running,
+        ended: worker.exit.is_some(),
+        exit_code: if let Some(Exit::Code(code)) = worker.exit { Some(code) } else { None },
+        signal: if let Some(Exit::Signal(signal)) = worker.exit { Some(signal) } else { None },
+    };
+    v1::Attempt {
+        number: attempt.number,
+        state: attempt_state(attempt).into(),
+        message: attempt.describe_stop().unwrap_or_default(),
+        started: attempt.started.as_seconds(),
+        ended: attempt.ended.map(Time::as_seconds),
+        workers: attempt.workers.iter().enumerate().map(worker).collect(),
+        borrowed: attempt.borrowed,
+        preempted_by: if let Some(StopCause::Preempted { by, .. }) = attempt.cause() { Some(by.0) } else { None },
+        resumed_from: attempt.resume_from.as_ref().map(ToString::to_string),
+        refunded: attempt.refunded.as_seconds(),
+    }
+}

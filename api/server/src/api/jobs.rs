@@ -1,0 +1,112 @@
+use muster_ledger::{Command, Job, JobId, Principal, Shared, State};
+use muster_proto::{convert, v1};
+use tonic::Status;
+
+use super::{Api, off_thread, request_id, still_fetching, unreadable};
+
+const PAGE_SIZE: usize = 500;
+const MAX_PAGE_SIZE: usize = 5000;
+/// A page ends after this many jobs have been looked at, or this many workers listed, however few it holds.
+const JOBS_SCANNED: usize = 200_000;
+const WORKERS_LISTED: usize = 100_000;
+const AHEAD_LISTED: usize = 100;
+
+pub fn describe(api: &Api, state: &State, id: JobId) -> Result<v1::Job, Status> {
+    let job = api.find_job(state, id)?;
+    let term = api.leading.term_now();
+    let reported = |(_, slot): (_, muster_ledger::Slot)| {
+        term.as_ref()?.sessions.get(slot.node)?.progress.borrow().get(&id.0).copied()
+    };
+    let progress = job.rooms().find_map(reported);
+    Ok(v1::Job { progress, ..convert::job(&job, state) })
+}
+
+async fn change(api: &Api, user: Principal, id: &str, job: JobId, command: Command) -> Result<v1::Job, Status> {
+    api.leading.term().await?.write(user, request_id(id), command).await?;
+    describe(api, &api.replica.view().state, job)
+}
+
+pub async fn cancel(api: &Api, (user, request): (Principal, v1::CancelJobRequest)) -> Result<v1::Job, Status> {
+    change(api, user, &request.request_id, JobId(request.id), Command::Cancel(JobId(request.id))).await
+}
+
+pub async fn amend(api: &Api, (user, request): (Principal, v1::AmendJobRequest)) -> Result<v1::Job, Status> {
+    let (job, priority, held) = (JobId(request.id), request.priority, request.held);
+    if priority.is_none() && held.is_none() {
+        return Err(Status::invalid_argument("nothing to change; set priority or held"));
+    }
+    change(api, user, &request.request_id, job, Command::Amend { job, priority, held }).await
+}
+
+pub async fn list(api: &Api, request: v1::ListJobsRequest) -> Result<v1::ListJobsResponse, Status> {
+    let (reading, api) = (api.read(request.at).await?, api.clone());
+    let from = match request.page_token.as_str() {
+        "" => u64::MAX,
+        token => token.parse().map_err(|_| Status::invalid_argument("page_token: must come from the page before"))?,
+    };
+    off_thread(move || {
+        let (state, lookup) = (&reading.view.state, api.replica.lookup());
+        let wants_ended = request.include_ended || request.states().any(v1::JobState::has_ended);
+        if wants_ended && lookup.missing_through().is_some() {
+            return Err(still_fetching());
+        }
+        let members =
+            request.array.map(|array| api.find_job(state, JobId(array))).transpose()?.map(|array| array.members());
+        let (oldest, newest) = members
+            .map_or(Some(JobId(0)..=state.last_job()), |members| members)
+            .map_or((JobId(1), JobId(0)), |ids| ids.into_inner());
+        let newest = newest.min(JobId(from));
+        let mut live = state.jobs(..=newest).rev().cloned().peekable();
+        let mut ended = wants_ended.then(|| lookup.ended_jobs(newest)).into_iter().flatten().peekable();
+        let page_size = if request.page_size == 0 { PAGE_SIZE } else { MAX_PAGE_SIZE.min(request.page_size as usize) };
+        let mut page =
+            v1::ListJobsResponse { index: reading.view.applied, time: reading.now.as_seconds(), ..Default::default() };
+        let mut workers = 0;
+        for scanned in 0.. {
+            // The disk may be ahead of the view, and then has jobs that the view counts as live.
+            let next_live = live.peek().map(|job| job.id);
+            ended.next_if(|job| job.as_ref().is_ok_and(|job| Some(job.id) == next_live));
+            let newer = ended
+                .next_if(|job| job.as_ref().map_or(true, |job| Some(job.id) > next_live))
+                .transpose()
+                .map_err(unreadable)?;
+            let Some(job) = newer.map(Shared::new).or_else(|| live.next()).filter(|job| job.id >= oldest) else {
+                break;
+            };
+            if page.jobs.len() == page_size || scanned == JOBS_SCANNED || workers >= WORKERS_LISTED {
+                page.next_page_token = job.id.to_string();
+                break;
+            }
+            if matches(&request, &job, state) {
+                workers += job.attempts.len() * job.spec.demand.worker_count();
+                page.jobs.push(convert::job(&job, state));
+            }
+        }
+        Ok(page)
+    })
+    .await
+}
+
+fn matches(filter: &v1::ListJobsRequest, job: &Job, state: &State) -> bool {
+    let texts = [(&filter.team, &job.spec.team), (&filter.user, &job.owner), (&filter.name, &job.spec.name)];
+    texts.iter().all(|(wanted, actual)| wanted.is_empty() || *wanted == actual.as_str())
+        && (filter.states.is_empty() || filter.states().any(|wanted| wanted == state.state_of(job).into()))
+}
+
+pub async fn explain(api: &Api, request: v1::ExplainJobRequest) -> Result<v1::Explanation, Status> {
+    let (reading, id, reader) = (api.read(request.at).await?, JobId(request.id), api.clone());
+    let explained = api.ask_scheduler(reading, move |scheduler, state, now| {
+        reader.find_job(state, id).map(|job| (scheduler.explain(state, &job, now), now))
+    });
+    let (explanation, now) = explained.await??;
+    Ok(v1::Explanation {
+        id: id.0,
+        reason: explanation.summary,
+        kind: explanation.reason.word().to_owned(),
+        details: explanation.details,
+        ahead: explanation.ahead.iter().take(AHEAD_LISTED).map(|job| job.0).collect(),
+        estimated_start: explanation.estimate.as_ref().map(|estimate| estimate.start.as_seconds()),
+        assumes: explanation.estimate.map(|estimate| estimate.assumes).unwrap_or_default(),
+        time: now.as_seconds(),
+    })
+}
