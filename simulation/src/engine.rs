@@ -76,7 +76,7 @@ impl Simulation<'_> {
     }
 }
 
-fn register(node: &muster_ledger::NodeSpec) -> Command {
+pub(crate) fn register(node: &muster_ledger::NodeSpec) -> Command {
     Command::Register(Box::new(Registration { spec: node.clone(), incarnation: Incarnation(0), workers: Vec::new() }))
 }
 
@@ -94,6 +94,7 @@ struct Progress {
 struct Engine<'a, P> {
     workload: &'a Workload,
     world: &'a World,
+    policy: PolicyName,
     watcher: &'a mut dyn Watcher,
     state: State,
     leader: Leader<P>,
@@ -111,12 +112,13 @@ struct Engine<'a, P> {
 
 impl<'a, P: SimPlanner> Engine<'a, P> {
     fn new(simulation: Simulation<'a>, planner: P, state: State, watcher: &'a mut dyn Watcher) -> Self {
-        let Simulation { workload, world, .. } = simulation;
+        let Simulation { workload, world, policy } = simulation;
         let nodes = state.nodes().map(|node| node.spec.name.clone()).collect();
         let capacity = state.nodes().flat_map(|node| &node.spec.gpus).map(|gpu| gpu.size()).sum();
         Self {
             workload,
             world,
+            policy,
             watcher,
             leader: Leader::without_executors(&state, planner),
             now: state.time(),
@@ -219,6 +221,13 @@ impl<'a, P: SimPlanner> Engine<'a, P> {
     fn submit(&mut self, position: usize) -> Result<()> {
         let job = &self.workload.jobs[position];
         let mut submission = Submission::clone(&job.submission);
+        let spec = &mut submission.spec;
+        spec.grace = spec.grace.max(self.world.stop_time);
+        if self.workload.fits_time_limits {
+            let slowest = self.world.pace(true, true).time_for(job.duration + self.world.restart_cost);
+            spec.time_limit =
+                spec.time_limit.filter(|_| self.policy.uses_time_limits()).map(|limit| limit.max(slowest));
+        }
         submission.after =
             job.after.iter().map(|&(other, must_succeed)| Dependency { job: self.ids[other], must_succeed }).collect();
         let ended = submission.after.iter().filter_map(|other| Some((other.job, *self.succeeded.get(&other.job)?)));
@@ -245,7 +254,7 @@ impl<'a, P: SimPlanner> Engine<'a, P> {
             id,
             Progress { record: self.history.jobs.len(), remaining: duration, attempt: None, generation: 0 },
         );
-        let (team, demand) = (spec.team.clone(), spec.demand.clone());
+        let (team, demand) = (job.team.clone(), spec.demand.clone());
         self.history.jobs.push(JobRecord {
             name,
             team,

@@ -18,6 +18,10 @@ pub enum PolicyName {
 }
 
 impl PolicyName {
+    pub(crate) fn uses_time_limits(self) -> bool {
+        matches!(self, Self::Muster | Self::Easy)
+    }
+
     pub const ALL: [Self; 6] = [Self::Fifo, Self::Easy, Self::Sjf, Self::Srtf, Self::Las, Self::Muster];
 
     /// No real scheduler could. `easy` falls back on them only for jobs that have no time limit.

@@ -1,0 +1,108 @@
+//! Lines, tables and JSON.
+
+use std::io::Write;
+
+use muster_ledger::Span;
+use unicode_width::UnicodeWidthStr;
+
+/// A line on standard output.
+macro_rules! say {
+    ($($format:tt)*) => {
+        $crate::output::write(($crate::output::plain(&format!($($format)*)) + "\n").as_bytes())
+    };
+}
+
+/// A line on standard error.
+macro_rules! note {
+    ($($format:tt)*) => {
+        drop(std::io::Write::write_all(&mut std::io::stderr(), ($crate::output::plain(&format!($($format)*)) + "\n").as_bytes()))
+    };
+}
+
+/// Ends the program if the output cannot be written; quietly, if its reader has only had enough.
+pub fn write(bytes: &[u8]) {
+    let mut out = std::io::stdout().lock();
+    match out.write_all(bytes).and_then(|()| out.flush()) {
+        Ok(()) => {}
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => std::process::exit(0),
+        Err(error) => {
+            note!("muster: cannot write the output: {error}");
+            std::process::exit(1);
+        }
+    }
+}
+
+/// Spells out control characters, so that one user's text cannot drive another's terminal.
+pub fn plain(text: &str) -> String {
+    let mut plain = String::with_capacity(text.len());
+    text.chars().for_each(|c| if c.is_control() { plain.extend(c.escape_default()) } else { plain.push(c) });
+    plain
+}
+
+pub fn json(value: &impl serde::Serialize) {
+    write((serde_json::to_string_pretty(value).expect("every key is a string or a number") + "\n").as_bytes());
+}
+
+/// Prints `value` as JSON, or else lets `show` print it for people.
+pub fn show<T: serde::Serialize>(as_json: bool, value: &T, show: impl FnOnce(&T)) {
+    if as_json { json(value) } else { show(value) }
+}
+
+/// A heading that begins with `>` is set to the right, as numbers are. A column that is empty throughout is left out.
+pub fn table<R: AsRef<[String]>>(headings: &[&str], rows: impl IntoIterator<Item = R>) {
+    let rows: Vec<Vec<String>> =
+        rows.into_iter().map(|row| row.as_ref().iter().map(|cell| plain(cell)).collect()).collect();
+    let titles: Vec<String> = headings.iter().map(|heading| plain(heading.trim_start_matches('>'))).collect();
+    let widest = |column: usize| rows.iter().map(|row| row[column].width()).max().unwrap_or(1);
+    let columns: Vec<(usize, usize)> =
+        (0..headings.len()).map(|column| (column, widest(column))).filter(|(_, width)| *width > 0).collect();
+    let mut text = String::new();
+    for row in [&titles].into_iter().filter(|titles| titles.iter().any(|title| !title.is_empty())).chain(&rows) {
+        let cell = |&(column, width): &(usize, usize)| {
+            let padding = " ".repeat(width.max(titles[column].width()) - row[column].width());
+            if headings[column].starts_with('>') { padding + &row[column] } else { row[column].clone() + &padding }
+        };
+        text += columns.iter().map(cell).collect::<Vec<_>>().join("  ").trim_end();
+        text.push('\n');
+    }
+    write(text.as_bytes());
+}
+
+/// Labelled values, one to a line. Empty ones are left out.
+pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) {
+    table(
+        &["", ""],
+        fields.into_iter().filter(|(_, value)| !value.is_empty()).map(|(label, value)| [label.to_owned(), value]),
+    );
+}
+
+pub fn duration(seconds: f64) -> String {
+    Span((seconds * 1000.0) as u64).rounded().to_string()
+}
+
+/// In the local time zone.
+pub fn time(seconds: f64) -> String {
+    let time = jiff::Timestamp::from_millisecond((seconds * 1000.0) as i64)
+        .ok()
+        .map(|time| time.to_zoned_datetime(jiff::tz::TimeZone::system()));
+    time.map_or_else(|| "never".to_owned(), |time| time.strftime("%F %T").to_string())
+}
+
+pub fn optional(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+/// The first few, and a count of the rest.
+pub fn some_of(items: impl IntoIterator<Item = impl ToString>, most: usize) -> String {
+    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    match items.len().saturating_sub(most) {
+        0 => items.join(", "),
+        more => format!("{} and {more} more", items[..most].join(", ")),
+    }
+}
+
+/// As it would be typed into a shell.
+pub fn shell_word(word: &str) -> String {
+    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./=:,@%+".contains(c));
+    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}

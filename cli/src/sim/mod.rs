@@ -1,0 +1,27 @@
+//! `muster sim`.
+
+mod input;
+mod run;
+mod tools;
+
+use crate::failure::Result;
+
+#[derive(clap::Subcommand)]
+pub enum Sim {
+    /// Replay a trace or a scenario under one policy; exits 1 if a scenario's expectation fails
+    Run(Box<run::Run>),
+    /// Measure how tightly pods are packed onto nodes
+    Pack(tools::Pack),
+    /// Write a synthetic trace
+    Generate(tools::Generate),
+}
+
+impl Sim {
+    pub fn run(self, json: bool) -> Result {
+        match self {
+            Self::Run(run) => run.run(json),
+            Self::Pack(pack) => pack.run(json),
+            Self::Generate(generate) => generate.run(json),
+        }
+    }
+}

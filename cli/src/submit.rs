@@ -1,0 +1,182 @@
+//! `muster submit` and `muster rerun`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches};
+use muster_ledger::Invalid;
+use muster_manifest::{Flag, JobFile};
+use muster_proto::{Client, call, new_request_id, v1};
+
+use crate::connect::Target;
+use crate::failure::{Failure, Result, bad_input, in_file, read_file};
+use crate::output;
+
+/// Each key of a job file that has a flag: its name, what it takes, and its help. A trailing comma means a list.
+const KEYS: &[(&str, &str, &str)] = &[
+    ("name", "NAME", "A name for people [default: the program's]"),
+    ("team", "TEAM", "The team whose quota it uses [default: default]"),
+    ("gpus", "N", "GPUs for each worker: a whole number, or a fraction such as 0.25 [default: 1]"),
+    ("workers", "N", "How many workers start together [default: 1]"),
+    ("cpus", "N", "CPU cores for each worker"),
+    ("memory", "SIZE", "Memory for each worker, such as 64GiB"),
+    ("priority", "N", "Higher goes first, and preempts lower [default: 0]"),
+    ("preempt", "MODE", "What preemption costs it: checkpoint, restart or never [default: restart]"),
+    ("time_limit", "DURATION", "The longest that an attempt may run, such as 1h30m"),
+    ("retries", "N", "How often to try again after its own failures [default: 0]"),
+    ("model", "MODEL,", "GPU models that will do"),
+    ("gpu_memory", "SIZE", "The least memory of each GPU"),
+    ("mig", "PROFILE", "Use MIG slices of this profile, such as 1g.10gb"),
+    ("pool", "POOL", "Run only in this pool"),
+    ("cluster", "CLUSTER", "Run only in this cluster"),
+    ("require", "TEST,", "Node labels that it needs: key=a|b, key!=a, key or !key"),
+    ("prefer", "TEST,", "Node labels that it would rather have"),
+    ("min_cuda", "VERSION", "The least CUDA version that the driver must support"),
+    ("within", "LEVEL", "Keep the gang inside one node, rack, block or other level"),
+    ("array", "INDICES", "Run it once for each index, such as 0-99, or 0-99%10 for ten at a time"),
+    ("after", "ID,", "Start after these jobs succeed"),
+    ("after_any", "ID,", "Start after these jobs end, in any way"),
+    ("grace", "DURATION", "The time from the stop signal to the kill [default: 2m]"),
+    ("stop_signal", "SIGNAL", "The signal that asks it to stop [default: SIGTERM]"),
+    ("signal_to", "WHO", "Which processes get it: first, group or children [default: first]"),
+    ("on_lost", "WHAT", "If its node is lost: requeue, or wait so as never to run twice [default: requeue]"),
+    ("directory", "DIR", "Where workers start [default: here]"),
+    ("checkpoint_dir", "DIR", "Where checkpoints go; every node must reach it [default: .muster/checkpoints]"),
+];
+
+fn flag_of(key: &str) -> String {
+    key.replace('_', "-")
+}
+
+/// Flags that stand for keys. They are kept as text, so that the job file's reader checks both alike.
+struct KeyFlags(Vec<(&'static str, Flag)>);
+
+impl Args for KeyFlags {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        command.args(KEYS.iter().map(|&(key, value, help)| {
+            let flag = Arg::new(key)
+                .long(flag_of(key))
+                .value_name(value.trim_end_matches(','))
+                .help(help)
+                .allow_negative_numbers(true);
+            if value.ends_with(',') { flag.action(ArgAction::Append).value_delimiter(',') } else { flag }
+        }))
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for KeyFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> std::result::Result<Self, clap::Error> {
+        let given = KEYS.iter().filter_map(|&(key, value, _)| {
+            let mut values: Vec<String> = matches.get_many(key)?.cloned().collect();
+            Some((key, if value.ends_with(',') { Flag::Many(values) } else { Flag::One(values.pop()?) }))
+        });
+        Ok(Self(given.collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> std::result::Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|flags| *self = flags)
+    }
+}
+
+#[derive(Args)]
+pub struct Submit {
+    /// A job file, or - for standard input. Flags override its keys
+    #[arg(short, long, value_name = "FILE")]
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    keys: KeyFlags,
+    /// Set a variable, on top of this shell's
+    #[arg(long, value_name = "NAME=VALUE", value_parser = crate::daemons::pair)]
+    env: Vec<(String, String)>,
+    /// Do not pass on this shell's environment
+    #[arg(long)]
+    clean_env: bool,
+    /// Queue it held, until `muster release`
+    #[arg(long)]
+    hold: bool,
+    /// Makes the command safe to repeat: the same id gives the same job
+    #[arg(long, value_name = "ID")]
+    request_id: Option<String>,
+    /// The program and its arguments
+    #[arg(trailing_var_arg = true)]
+    command: Vec<String>,
+}
+
+fn shell_environment() -> BTreeMap<String, String> {
+    let as_text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+        let pair =
+            name.to_str().map(str::to_owned).zip(value.into_string().ok()).filter(|(name, _)| !name.contains('='));
+        pair.or_else(|| {
+            note!("muster: leaving out the variable {}, which is not UTF-8", name.display());
+            None
+        })
+    };
+    std::env::vars_os().filter_map(as_text).collect()
+}
+
+impl Submit {
+    pub async fn run(self, target: &Target, json: bool) -> Result {
+        let mut file = match &self.file {
+            Some(path) => JobFile::parse(&read_file(path)?).map_err(in_file(path))?,
+            None => JobFile::empty(),
+        };
+        let flagged: Vec<&str> = self.keys.0.iter().map(|(key, _)| *key).collect();
+        let blame = |error: muster_manifest::Error| match &self.file {
+            _ if error.line.is_none() && flagged.contains(&error.field.as_str()) => {
+                bad_input(format_args!("--{}: {}", flag_of(&error.field), error.problem))
+            }
+            Some(path) => in_file(path)(error),
+            None => bad_input(error),
+        };
+        let others = [
+            (!self.env.is_empty()).then_some(("env", Flag::Pairs(self.env))),
+            self.hold.then(|| ("hold", Flag::One("true".to_owned()))),
+            (!self.command.is_empty()).then_some(("command", Flag::Many(self.command))),
+        ];
+        self.keys.0.into_iter().chain(others.into_iter().flatten()).for_each(|(key, flag)| file.set(key, flag));
+        let submission = file.submission(&std::env::current_dir()?).map_err(blame)?;
+        let members = submission.array.as_ref().map(|array| array.indices.len() as u64);
+
+        let environment = if self.clean_env { BTreeMap::new() } else { shell_environment() };
+        let request_id = self.request_id.filter(|id| !id.is_empty()).unwrap_or_else(new_request_id);
+        let request = v1::SubmitRequest { request_id: request_id.clone(), job: Some(submission.into()), environment };
+        let response = call!(target.client()?, submit, request).await.map_err(|status| match status.message().split_once(": ") {
+            Some((key, problem)) if JobFile::KEYS.contains(&key) => blame(file.locate(&Invalid::new(key, problem))),
+            _ if muster_proto::is_transient(&status) => {
+                Failure::Failed(format!("{}\nThe job may have been queued. To be sure of having only one, repeat with --request-id {request_id}", status.message()))
+            }
+            _ => status.into(),
+        })?;
+        announce(&response, members, json);
+        Ok(())
+    }
+}
+
+fn announce(response: &v1::SubmitResponse, members: Option<u64>, json: bool) {
+    response.notes.iter().for_each(|text| note!("{text}"));
+    output::show(json, response, |&v1::SubmitResponse { id, .. }| match members {
+        Some(members) => say!("Submitted array {id}, as jobs {} to {}.", id + 1, id + members),
+        None => say!("Submitted job {id}."),
+    });
+}
+
+#[derive(Args)]
+pub struct Rerun {
+    id: u64,
+}
+
+impl Rerun {
+    /// The first run's environment is not kept, so this passes on the present shell's.
+    pub async fn run(self, client: &Client, json: bool) -> Result {
+        let request =
+            v1::RerunJobRequest { request_id: new_request_id(), id: self.id, environment: shell_environment() };
+        let response = call!(client, rerun_job, request).await?;
+        let array = crate::jobs::get(client, response.id).await?.array;
+        announce(&response, array.map(|array| array.size.into()), json);
+        Ok(())
+    }
+}
