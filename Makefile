@@ -1,6 +1,6 @@
 # Each target does its own set-up. Tests that need the public traces read MUSTER_SHARED, and say so if it is unset.
 
-.PHONY: build demo test test-pytorch lint bench-scheduler setup
+.PHONY: build demo test test-pytorch lint bench-scheduler bench-simulator setup
 
 build: setup
 	cargo build --locked --release --bin muster
@@ -23,6 +23,9 @@ lint: setup
 
 bench-scheduler: setup
 	cargo bench --locked --package muster-control --bench scale
+
+bench-simulator: setup
+	cargo bench --locked --package muster-simulation --bench replay
 
 setup:
 	@scripts/setup

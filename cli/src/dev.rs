@@ -109,6 +109,7 @@ impl Dev {
         let mut running: Vec<_> = children.iter_mut().filter_map(|child| child.process.as_mut().ok()).collect();
         running.iter_mut().for_each(|process| _ = process.kill());
         running.iter_mut().for_each(|process| _ = process.wait());
+        note!("Stopping. Running workers get their stop signal and 3s, and are queued again when the cluster reopens.");
         muster_agent::stop_all(agent_dirs.iter().filter(|dir| dir.exists()))?;
         children.iter().for_each(|child| _ = fs::remove_file(dir.join(format!("{}.pid", child.name))));
         result
@@ -219,6 +220,19 @@ async fn announce_when_ready(layout: &mut Layout, dir: &Path, json: bool) -> Res
                 .any(|node| node.name == name && matches!(node.state(), v1::NodeState::Ready | v1::NodeState::Isolated))
         };
         if layout.node_names().all(is_up) {
+            // Nodes that an earlier run had and this one lacks would otherwise look like a network outage.
+            let is_dropped = |node: &&v1::Node| {
+                node.emulated
+                    && node.name.strip_prefix("node-").and_then(|number| number.parse().ok()) >= Some(layout.nodes)
+            };
+            for node in nodes.iter().filter(is_dropped).filter(|node| node.state() == v1::NodeState::Silent) {
+                call!(
+                    client,
+                    declare_node_dead,
+                    v1::DeclareNodeDeadRequest { request_id: new_request_id(), name: node.name.clone() }
+                )
+                .await?;
+            }
             break;
         }
         tokio::time::sleep(Duration::from_millis(20)).await;

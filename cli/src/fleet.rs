@@ -1,6 +1,7 @@
 //! Commands about nodes, teams and the control plane.
 
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use clap::{Args, Subcommand};
 use muster_ledger::{Bytes, counted};
@@ -10,6 +11,8 @@ use crate::connect::Target;
 use crate::failure::{Result, failed, in_file, read_file};
 use crate::moment::At;
 use crate::output::{self, optional, some_of};
+
+const ELECTION_WAIT: Duration = Duration::from_secs(5);
 
 pub async fn nodes(at: At, client: &Client, json: bool) -> Result {
     let row = |node: &v1::Node| {
@@ -165,7 +168,15 @@ impl Apply {
 }
 
 pub async fn status(client: &Client, json: bool) -> Result {
-    let status = call!(client, get_status, v1::GetStatusRequest {}).await?;
+    let (ask, started) = (|| call!(client, get_status, v1::GetStatusRequest {}), Instant::now());
+    let mut status = ask().await?;
+    let has_quorum = |status: &v1::Status| {
+        status.replicas.iter().filter(|replica| replica.reachable).count() > status.replicas.len() / 2
+    };
+    while status.leader.is_none() && has_quorum(&status) && started.elapsed() < ELECTION_WAIT {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        status = ask().await?;
+    }
     output::show(json, &status, |status| {
         let emulated = optional((status.emulated_gpus > 0).then(|| format!(" ({} emulated)", status.emulated_gpus)));
         output::fields([

@@ -81,6 +81,8 @@ enum Command {
     /// Run the scheduler on a trace or a scenario
     #[command(subcommand)]
     Sim(sim::Sim),
+    /// Plan a cluster's history afresh under other rules, and show who gains and who loses
+    Whatif(Box<sim::whatif::WhatIf>),
     /// Run a local cluster with emulated GPUs
     Dev(dev::Dev),
     /// Run a replica of the control plane
@@ -123,6 +125,7 @@ fn run(command: Command, target: &Target, json: bool) -> Result {
         Command::Events(events) => block_on(async { events.run(&target.client()?, json).await }),
         Command::Replay(replay) => replay.run(json),
         Command::Sim(sim) => sim.run(json),
+        Command::Whatif(whatif) => block_on(whatif.run(target, json)),
         Command::Dev(dev) => block_on(dev.run(json)),
         Command::Server(server) => server.run(),
         Command::Agent(agent) => block_on(agent.run(target)),

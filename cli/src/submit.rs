@@ -106,7 +106,7 @@ pub struct Submit {
     command: Vec<String>,
 }
 
-fn shell_environment() -> BTreeMap<String, String> {
+fn shell_environment(clean: bool) -> BTreeMap<String, String> {
     let as_text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
         let pair =
             name.to_str().map(str::to_owned).zip(value.into_string().ok()).filter(|(name, _)| !name.contains('='));
@@ -115,7 +115,7 @@ fn shell_environment() -> BTreeMap<String, String> {
             None
         })
     };
-    std::env::vars_os().filter_map(as_text).collect()
+    std::env::vars_os().filter(|_| !clean).filter_map(as_text).collect()
 }
 
 impl Submit {
@@ -132,6 +132,14 @@ impl Submit {
             Some(path) => in_file(path)(error),
             None => bad_input(error),
         };
+        let is_own_flag = |word: &&String| KEYS.iter().any(|(key, ..)| word.strip_prefix("--") == Some(&flag_of(key)));
+        if let Some(flag) =
+            self.command.iter().find(is_own_flag).filter(|_| std::env::args_os().all(|word| word != "--"))
+        {
+            note!(
+                "muster: {flag} comes after the program, so it goes to the program. Put Muster's flags first, and then --"
+            );
+        }
         let others = [
             (!self.env.is_empty()).then_some(("env", Flag::Pairs(self.env))),
             self.hold.then(|| ("hold", Flag::One("true".to_owned()))),
@@ -141,7 +149,7 @@ impl Submit {
         let submission = file.submission(&std::env::current_dir()?).map_err(blame)?;
         let members = submission.array.as_ref().map(|array| array.indices.len() as u64);
 
-        let environment = if self.clean_env { BTreeMap::new() } else { shell_environment() };
+        let environment = shell_environment(self.clean_env);
         let request_id = self.request_id.filter(|id| !id.is_empty()).unwrap_or_else(new_request_id);
         let request = v1::SubmitRequest { request_id: request_id.clone(), job: Some(submission.into()), environment };
         let response = call!(target.client()?, submit, request).await.map_err(|status| match status.message().split_once(": ") {
@@ -159,6 +167,7 @@ impl Submit {
 fn announce(response: &v1::SubmitResponse, members: Option<u64>, json: bool) {
     response.notes.iter().for_each(|text| note!("{text}"));
     output::show(json, response, |&v1::SubmitResponse { id, .. }| match members {
+        Some(1) => say!("Submitted array {id}, as job {}.", id + 1),
         Some(members) => say!("Submitted array {id}, as jobs {} to {}.", id + 1, id + members),
         None => say!("Submitted job {id}."),
     });
@@ -167,13 +176,19 @@ fn announce(response: &v1::SubmitResponse, members: Option<u64>, json: bool) {
 #[derive(Args)]
 pub struct Rerun {
     id: u64,
+    /// Do not pass on this shell's environment
+    #[arg(long)]
+    clean_env: bool,
 }
 
 impl Rerun {
     /// The first run's environment is not kept, so this passes on the present shell's.
     pub async fn run(self, client: &Client, json: bool) -> Result {
-        let request =
-            v1::RerunJobRequest { request_id: new_request_id(), id: self.id, environment: shell_environment() };
+        let request = v1::RerunJobRequest {
+            request_id: new_request_id(),
+            id: self.id,
+            environment: shell_environment(self.clean_env),
+        };
         let response = call!(client, rerun_job, request).await?;
         let array = crate::jobs::get(client, response.id).await?.array;
         announce(&response, array.map(|array| array.size.into()), json);

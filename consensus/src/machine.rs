@@ -48,8 +48,9 @@ impl Feed {
     /// With no `events`, the view does not follow from the last, and observers cannot go on.
     fn publish(&self, view: View, events: Option<&[Event]>) {
         let (view, mut observers) = (Arc::new(view), self.observers.lock().expect("no observer panics"));
+        // In this order, so that whoever an observer wakes finds a view at least as new as the observer's.
+        self.views.send_replace(view.clone());
         observers.retain_mut(|observer| events.is_some_and(|events| observer(&view, events)));
-        self.views.send_replace(view);
     }
 }
 
@@ -176,5 +177,19 @@ impl RaftSnapshotBuilder<Types> for Machine {
             Ok(openraft::Snapshot { snapshot, meta })
         })
         .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_view_can_be_read_by_the_time_observers_hear_of_it() {
+        let (feed, (seen, heard)) = (Feed::default(), std::sync::mpsc::channel());
+        let views = feed.views.subscribe();
+        feed.observe(Box::new(move |_, _| seen.send(views.borrow().applied).is_ok()));
+        feed.publish(View { applied: 7, ..View::default() }, Some(&[]));
+        assert_eq!(heard.try_recv(), Ok(7));
     }
 }

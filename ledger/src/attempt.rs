@@ -85,6 +85,9 @@ pub enum Exit {
     /// It went with its node, or its machine shut down.
     #[n(4)]
     Lost,
+    /// Exit code 0 after the stop signal, which does not say that its work is done.
+    #[n(5)]
+    Obeyed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -189,6 +192,7 @@ impl fmt::Display for Exit {
         match self {
             Self::Code(code) => write!(f, "exit code {code}"),
             Self::Signal(signal) => write!(f, "killed by signal {signal}"),
+            Self::Obeyed => f.write_str("exit code 0, after the stop signal"),
             Self::NeverStarted => f.write_str("never started"),
             Self::Refused(reason) => f.write_str(reason),
             Self::Lost => f.write_str("lost with its node"),

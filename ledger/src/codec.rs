@@ -1,5 +1,7 @@
 //! The stored encoding: CBOR with numbered fields.
 
+use std::fmt;
+use std::marker::PhantomData;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -68,5 +70,46 @@ impl<C, T: Encode<C>> Encode<C> for Shared<T> {
 impl<'b, C, T: Decode<'b, C>> Decode<'b, C> for Shared<T> {
     fn decode(decoder: &mut Decoder<'b>, context: &mut C) -> Result<Self, DecodeError> {
         T::decode(decoder, context).map(Self::new)
+    }
+}
+
+/// A value that is kept encoded, in one allocation, because it is seldom read and there may be a million of them.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Packed<T>(Box<[u8]>, PhantomData<T>);
+
+impl<T: Encode<()> + for<'b> Decode<'b, ()>> Packed<T> {
+    pub fn new(value: &T) -> Self {
+        Self(encode(value).as_slice().into(), PhantomData)
+    }
+
+    pub fn unpack(&self) -> T {
+        decode(&self.0).expect("the bytes were encoded from such a value")
+    }
+}
+
+impl<T: Default + Encode<()> + for<'b> Decode<'b, ()>> Default for Packed<T> {
+    fn default() -> Self {
+        Self::new(&T::default())
+    }
+}
+
+impl<T: fmt::Debug + Encode<()> + for<'b> Decode<'b, ()>> fmt::Debug for Packed<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.unpack().fmt(f)
+    }
+}
+
+/// It is stored as the value itself would be.
+impl<C, T> Encode<C> for Packed<T> {
+    fn encode<W: Write>(&self, encoder: &mut Encoder<W>, _: &mut C) -> Result<(), Error<W::Error>> {
+        encoder.writer_mut().write_all(&self.0).map_err(Error::write)
+    }
+}
+
+impl<'b, C, T: Decode<'b, C>> Decode<'b, C> for Packed<T> {
+    fn decode(decoder: &mut Decoder<'b>, context: &mut C) -> Result<Self, DecodeError> {
+        let start = decoder.position();
+        T::decode(decoder, context)?;
+        Ok(Self(decoder.input()[start..decoder.position()].into(), PhantomData))
     }
 }

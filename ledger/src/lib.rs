@@ -28,7 +28,7 @@ mod usage;
 
 pub use apply::{Applied, Outcome, REQUESTS_KEPT, REQUESTS_KEPT_FOR};
 pub use attempt::*;
-pub use codec::{DecodeError, Shared, decode, encode};
+pub use codec::{DecodeError, Packed, Shared, decode, encode};
 pub use config::*;
 pub use demand::*;
 pub use entry::*;

@@ -41,7 +41,7 @@ pub enum Rejection {
     NotPreemptible(AttemptId),
     #[error("there is no node {0:?}; `muster nodes` lists them")]
     NoSuchNode(Name),
-    #[error("node {0} is not lost, and only a lost node can be declared dead")]
+    #[error("node {0} is still in touch; only a silent or lost node can be declared dead")]
     NodeNotLost(Name),
     #[error("another executor has registered as node {0} since this one did")]
     StaleIncarnation(Name),

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use minicbor::{Decode, Encode};
 
-use crate::{ContentId, DEFAULT, Demand, Invalid, JobId, MilliGpus, Name, ParseError, Role, Shared, Span};
+use crate::{ContentId, DEFAULT, Demand, Invalid, JobId, MilliGpus, Name, Packed, ParseError, Role, Shared, Span};
 
 const MAX_COMMAND_BYTES: usize = 128 << 10;
 const MAX_ENVIRONMENT_BYTES: usize = 512 << 10;
@@ -114,7 +114,10 @@ pub struct JobSpec {
     #[n(8)]
     pub grace: Span,
     #[n(9)]
-    pub launch: Launch,
+    pub launch: Packed<Launch>,
+    /// The submitter's environment, stored once for all jobs that share it.
+    #[n(10)]
+    pub inherited: Option<ContentId>,
 }
 
 /// How an executor starts and stops the workers.
@@ -125,20 +128,17 @@ pub struct Launch {
     pub command: Vec<String>,
     #[n(1)]
     pub directory: Option<Name>,
-    /// The submitter's environment, stored once for all jobs that share it.
+    /// The job's own variables, which override those that it inherits.
     #[n(2)]
-    pub inherited: Option<ContentId>,
-    /// The job's own variables, which override it.
-    #[n(3)]
     pub env: Environment,
-    #[n(4)]
+    #[n(3)]
     pub stop_signal: Signal,
-    #[n(5)]
+    #[n(4)]
     pub signal_to: SignalTo,
-    #[n(6)]
+    #[n(5)]
     pub checkpoint_dir: Option<Name>,
     /// Commands that replace `command` for single roles.
-    #[n(7)]
+    #[n(6)]
     pub role_commands: BTreeMap<Name, Vec<String>>,
 }
 
@@ -154,7 +154,8 @@ impl Default for JobSpec {
             retries: 0,
             on_lost: OnLost::default(),
             grace: Span::minutes(2),
-            launch: Launch::default(),
+            launch: Packed::default(),
+            inherited: None,
         }
     }
 }
@@ -171,7 +172,7 @@ impl JobSpec {
             "must be above zero; leave it out for no limit",
         )?;
         Invalid::unless(self.retries <= MAX_RETRIES, "retries", format_args!("must be at most {MAX_RETRIES}"))?;
-        let launch = &self.launch;
+        let launch = self.launch.unpack();
         let words = || launch.role_commands.values().chain([&launch.command]).flatten();
         let fits = words().map(|word| word.len() + 1).sum::<usize>() <= MAX_COMMAND_BYTES;
         Invalid::unless(fits, "command", "is over 128KiB; put it in a script")?;
@@ -189,13 +190,16 @@ impl JobSpec {
 
     /// A simulated job needs no command, so `apply` does not ask for one. Whoever takes real jobs does.
     pub fn check_runnable(&self) -> Result<(), Invalid> {
-        let runnable = |role| self.command_of(role).first().is_some_and(|program| !program.is_empty());
+        let launch = self.launch.unpack();
+        let runnable = |role| launch.command_of(role).first().is_some_and(|program| !program.is_empty());
         let problem = "is missing; give it after `--`, or as `command` in the job file";
         Invalid::unless(self.demand.roles.iter().all(runnable), "command", problem)
     }
+}
 
+impl Launch {
     pub fn command_of(&self, role: &Role) -> &[String] {
-        role.name.as_ref().and_then(|name| self.launch.role_commands.get(name)).unwrap_or(&self.launch.command)
+        role.name.as_ref().and_then(|name| self.role_commands.get(name)).unwrap_or(&self.command)
     }
 }
 

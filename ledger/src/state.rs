@@ -69,10 +69,11 @@ pub(crate) struct Derived {
     /// A job, and one that awaits it.
     pub dependents: OrdSet<(JobId, JobId)>,
     pub request_order: OrdMap<u64, ContentId>,
-    /// These three count the live jobs that use each key. They are only ever looked up, so their order cannot matter.
+    /// These four count the live jobs that use each key. They are only ever looked up, so their order cannot matter.
     pub demands: HashMap<Shared<Demand>, u32>,
     pub environment_users: HashMap<ContentId, u32>,
     pub team_jobs: HashMap<Name, u32>,
+    pub owners: HashMap<Name, u32>,
 }
 
 /// Replicas that have applied the same entries have the same digest.
@@ -175,6 +176,12 @@ impl State {
         self.sum(false)
     }
 
+    /// Makes `apply` cheaper and [`Self::digest`] a recount, which suits a simulation.
+    pub fn stop_keeping_digest(&mut self) {
+        self.jobs.stop_summing();
+        self.usage.stop_summing();
+    }
+
     /// The digest worked out from every record, to check the running one against.
     pub fn recount(&self) -> Digest {
         self.sum(true)
@@ -205,9 +212,8 @@ fn config_hash(config: &Config) -> u64 {
 
 /// Adds a user of `key`, and returns the copy of it that all users share.
 fn retain<K: std::hash::Hash + Eq + Clone>(counts: &mut HashMap<K, u32>, key: &K) -> K {
-    let entry = counts.entry(key.clone());
-    let shared = entry.key().clone();
-    *entry.or_insert(0) += 1;
+    let shared = counts.get_key_value(key).map_or(key, |(stored, _)| stored).clone();
+    *counts.entry(shared.clone()).or_insert(0) += 1;
     shared
 }
 
@@ -228,12 +234,13 @@ impl Derived {
     pub fn add_job(&mut self, job: &mut Job) {
         let demand = retain(&mut self.demands, &job.spec.demand);
         let team = retain(&mut self.team_jobs, &job.spec.team);
+        job.owner = retain(&mut self.owners, &job.owner);
         // An array's members share their whole spec already.
         if job.member.is_none() {
             let spec = job.spec.make_mut();
             (spec.demand, spec.team) = (demand, team);
         }
-        if let Some(environment) = &job.spec.launch.inherited {
+        if let Some(environment) = &job.spec.inherited {
             retain(&mut self.environment_users, environment);
         }
         self.dependents.extend(job.awaiting.iter().map(|dependency| (dependency.job, job.id)));
@@ -243,10 +250,11 @@ impl Derived {
     pub fn remove_job(&mut self, job: &Job) -> Option<ContentId> {
         release(&mut self.demands, &job.spec.demand);
         release(&mut self.team_jobs, &job.spec.team);
+        release(&mut self.owners, &job.owner);
         for dependency in &job.awaiting {
             self.dependents.remove(&(dependency.job, job.id));
         }
-        job.spec.launch.inherited.filter(|environment| release(&mut self.environment_users, environment))
+        job.spec.inherited.filter(|environment| release(&mut self.environment_users, environment))
     }
 
     pub fn load_mut(&mut self, node: NodeId) -> &mut Load {

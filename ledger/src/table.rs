@@ -13,7 +13,8 @@ use crate::codec::encode_into;
 #[derive(Clone, Debug)]
 pub(crate) struct Table<K: Ord, V> {
     rows: OrdMap<K, Row<V>>,
-    sum: u64,
+    /// Absent if it is not kept.
+    sum: Option<u64>,
 }
 
 #[derive(Clone, Debug)]
@@ -33,7 +34,7 @@ pub(crate) fn hash_of(value: &impl Encode<()>) -> u64 {
 
 impl<K: Ord, V> Default for Table<K, V> {
     fn default() -> Self {
-        Self { rows: OrdMap::new(), sum: 0 }
+        Self { rows: OrdMap::new(), sum: Some(0) }
     }
 }
 
@@ -58,27 +59,33 @@ impl<K: Ord + Clone + Encode<()>, V: Clone + Encode<()>> Table<K, V> {
     }
 
     pub fn insert(&mut self, key: K, value: V) {
-        let hash = hash_of(&(&key, &value));
+        let hash = self.sum.map_or(0, |_| hash_of(&(&key, &value)));
         let replaced = self.rows.insert(key, Row { value: Shared::new(value), hash });
-        self.sum = self.sum.wrapping_add(hash).wrapping_sub(replaced.map_or(0, |row| row.hash));
+        self.sum = self.sum.map(|sum| sum.wrapping_add(hash).wrapping_sub(replaced.map_or(0, |row| row.hash)));
     }
 
     pub fn remove(&mut self, key: &K) -> Option<Shared<V>> {
         let row = self.rows.remove(key)?;
-        self.sum = self.sum.wrapping_sub(row.hash);
+        self.sum = self.sum.map(|sum| sum.wrapping_sub(row.hash));
         Some(row.value)
     }
 
     pub fn update<R>(&mut self, key: &K, change: impl FnOnce(&mut V) -> R) -> Option<R> {
         let row = self.rows.get_mut(key)?;
         let result = change(row.value.make_mut());
-        let hash = hash_of(&(key, &row.value));
-        self.sum = self.sum.wrapping_add(hash).wrapping_sub(std::mem::replace(&mut row.hash, hash));
+        if let Some(sum) = &mut self.sum {
+            let hash = hash_of(&(key, &row.value));
+            *sum = sum.wrapping_add(hash).wrapping_sub(std::mem::replace(&mut row.hash, hash));
+        }
         Some(result)
+    }
+
+    pub fn stop_summing(&mut self) {
+        self.sum = None;
     }
 
     /// The sum as kept, or counted afresh.
     pub fn sum(&self, recount: bool) -> u64 {
-        if recount { self.iter().map(|row| hash_of(&row)).fold(0, u64::wrapping_add) } else { self.sum }
+        self.sum.filter(|_| !recount).unwrap_or_else(|| self.iter().map(|row| hash_of(&row)).fold(0, u64::wrapping_add))
     }
 }

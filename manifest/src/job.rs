@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use muster_ledger::{
-    Demand, Dependency, Environment, Invalid, JobId, JobSpec, Launch, MilliGpus, Name, Role, Selector, Submission,
+    Demand, Dependency, Environment, Invalid, JobId, JobSpec, Launch, MilliGpus, Name, Packed, Role, Selector,
+    Submission,
 };
 
 use crate::Error;
@@ -106,7 +107,7 @@ impl JobFile {
         let node = self.node();
         let fields = Fields::of_document(&node, &[JOB_KEYS])?;
         let mut submission = read_submission(&fields)?;
-        let launch = &mut submission.spec.launch;
+        let mut launch = submission.spec.launch.unpack();
         let directory = launch.directory.as_ref().map_or(directory.to_owned(), |given| directory.join(given.as_str()));
         let name_of = |path: &Path| {
             let problem = || {
@@ -117,6 +118,7 @@ impl JobFile {
         launch.checkpoint_dir =
             launch.checkpoint_dir.as_ref().map(|given| name_of(&directory.join(given.as_str()))).transpose()?;
         launch.directory = Some(name_of(&directory)?);
+        submission.spec.launch = Packed::new(&launch);
         for (key, must_succeed) in [("after", true), ("after_any", false)] {
             submission
                 .after
@@ -150,7 +152,6 @@ pub(crate) fn read_submission(fields: &Fields) -> Result<Submission, Error> {
     let launch = Launch {
         command: read_command(fields)?,
         directory: fields.get("directory")?,
-        inherited: None,
         env: Environment(fields.map("env")?),
         stop_signal: fields.get("stop_signal")?.unwrap_or_default(),
         signal_to: fields.get("signal_to")?.unwrap_or_default(),
@@ -169,7 +170,8 @@ pub(crate) fn read_submission(fields: &Fields) -> Result<Submission, Error> {
         retries: fields.get("retries")?.unwrap_or(usual.retries),
         on_lost: fields.get("on_lost")?.unwrap_or(usual.on_lost),
         grace: fields.get("grace")?.unwrap_or(usual.grace),
-        launch,
+        inherited: None,
+        launch: Packed::new(&launch),
     };
     Ok(Submission { spec, array: fields.get("array")?, after: Vec::new(), held: fields.get("hold")?.unwrap_or(false) })
 }

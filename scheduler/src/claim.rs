@@ -13,6 +13,8 @@ use crate::sharing::{TeamId, UserId};
 const FIRST_LEVEL_ENDS: Span = Span::minutes(60);
 const LEVEL_GROWTH: u64 = 4;
 const LAST_LEVEL: u8 = 6;
+/// An overdue job's turn is this many times shorter than its wait.
+const OVERDUE_TURN: u64 = 24;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Claim {
@@ -57,8 +59,11 @@ impl Claim {
 
     /// The GPU-seconds that stopping it now would throw away.
     pub fn unsaved_work(&self, now: Time) -> f64 {
-        let at_risk = self.active().filter(|_| self.preempt != Preempt::Checkpoint);
-        at_risk.map_or(0.0, |run| (now - run.saved_at).as_seconds() * self.charge().as_gpus())
+        self.at_risk_since().map_or(0.0, |saved_at| (now - saved_at).as_seconds() * self.charge().as_gpus())
+    }
+
+    pub fn at_risk_since(&self) -> Option<Time> {
+        self.active().filter(|_| self.preempt != Preempt::Checkpoint).map(|run| run.saved_at)
     }
 
     /// The nodes of its workers. A node may come more than once.
@@ -70,13 +75,28 @@ impl Claim {
 /// A job's level of GPU time so far, and how much longer it must run to reach the next.
 pub fn level_of(job: &Job, now: Time, policy: &Policy) -> (u8, Option<Span>) {
     let gpus = job.spec.demand.charge().0;
-    if job.spec.preempt != Preempt::Checkpoint || !policy.short_work_first || gpus == 0 {
+    if !policy.short_work_first || gpus == 0 {
         return (0, None);
     }
     let run_time = job.run_time(now);
     let ends = |level: u8| Span((FIRST_LEVEL_ENDS * (LEVEL_GROWTH.pow(level.into()) * 1000)).0.div_ceil(gpus));
     let level = (0..LAST_LEVEL).find(|level| run_time < ends(*level));
     (level.unwrap_or(LAST_LEVEL), level.map(|level| ends(level) - run_time))
+}
+
+/// The level of a job's attempt, and when that will next change. One that had to become overdue to start counts as
+/// new for a while, or it would be paused again at once and get nowhere.
+pub fn running_level(job: &Job, attempt: u32, started: Time, now: Time, policy: &Policy) -> (u8, Option<Time>) {
+    if job.spec.preempt != Preempt::Checkpoint {
+        return (0, None);
+    }
+    let waited_since = (attempt as usize).checked_sub(2).and_then(|before| job.attempts.get(before)?.ended);
+    let turn_ends = started + Span(policy.overdue_after.0 / OVERDUE_TURN);
+    if waited_since.is_some_and(|since| started - since >= policy.overdue_after) && now < turn_ends {
+        return (0, Some(turn_ends));
+    }
+    let (level, left) = level_of(job, now, policy);
+    (level, left.map(|left| now + left))
 }
 
 #[derive(Default)]

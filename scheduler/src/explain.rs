@@ -127,7 +127,7 @@ impl Scheduler {
             }
             JobState::Running => {
                 let claim = self.claims.get(job.id);
-                let borrows = claim.is_some_and(|claim| !self.teams.is_covered(claim, &self.claims, self.now));
+                let borrows = claim.is_some_and(|claim| !self.teams.is_covered(claim, self.now));
                 let how = if borrows { "on borrowed GPUs, which can be taken back" } else { "within its team's quota" };
                 Explanation::new(Reason::NotWaiting, format!("It is not waiting: it is running, {how}."))
             }

@@ -1,7 +1,7 @@
 //! Keeps the indexes in step with the ledger. An event only says where to look: a job or node is always read whole
 //! from the state, so events can be repeated, batched or guessed ahead without harm.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 
 use muster_ledger::{
     Attempt, AttemptId, Event, Ground, Job, JobEvent, JobId, NodeId, Role, Slot, Span, State, StopCause, Time,
@@ -10,15 +10,17 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::Scheduler;
-use crate::claim::{Claim, Claims, Run, level_of};
+use crate::claim::{Claim, Claims, Run, level_of, running_level};
 use crate::placement::{Fleet, Shape, Tenancy, Tenant};
 use crate::sharing::{Queue, Rank, Teams, Urgency, Waiting};
 
-/// At most one for each job.
 #[derive(Default)]
 pub struct Alarms {
+    /// At most one for each job.
     by_job: FxHashMap<JobId, Time>,
     by_time: BTreeSet<(Time, JobId)>,
+    /// When jobs that have never run become overdue. They are many, and come in order, so a list is enough.
+    overdue: VecDeque<(Time, JobId)>,
 }
 
 impl Alarms {
@@ -34,7 +36,13 @@ impl Alarms {
     }
 
     pub fn first(&self) -> Option<Time> {
-        self.by_time.first().map(|(at, _)| *at)
+        self.by_time.first().into_iter().chain(self.overdue.front()).map(|(at, _)| *at).min()
+    }
+
+    /// An alarm of the first kind stays until the job's next is set.
+    fn next_due(&mut self, now: Time) -> Option<JobId> {
+        let overdue = self.overdue.pop_front_if(|(at, _)| *at <= now);
+        overdue.or(self.by_time.first().copied().filter(|(at, _)| *at <= now)).map(|(_, job)| job)
     }
 }
 
@@ -103,7 +111,7 @@ impl Scheduler {
     /// Brings in what the passing of time alone has changed.
     pub(crate) fn advance(&mut self, state: &State, now: Time) {
         self.now = self.now.max(now);
-        while let Some(&(_, job)) = self.alarms.by_time.first().filter(|(at, _)| *at <= self.now) {
+        while let Some(job) = self.alarms.next_due(self.now) {
             self.mirror_job(state, job);
             self.backlog.note_change();
         }
@@ -135,11 +143,12 @@ impl Scheduler {
     pub(crate) fn set_alarm(&mut self, state: &State, job: &Job) {
         let (policy, claim) = (&state.config().policy, self.claims.get(job.id));
         let run = claim.and_then(Claim::active);
-        let next_level = run.and_then(|_| level_of(job, self.now, policy).1).map(|span| self.now + span);
+        let next_level = run.and_then(|run| running_level(job, run.attempt.number, run.started, self.now, policy).1);
         let overdue = self
             .queue
             .get(job.id)
-            .and_then(|waiting| waiting.passed_over_since)
+            .and(job.attempts.last())
+            .and_then(|last| last.ended)
             .map(|since| since + policy.overdue_after);
         let times = [
             job.not_before,
@@ -159,10 +168,6 @@ impl Scheduler {
 
     pub(crate) fn new_run(&self, state: &State, job: &Job, number: u32, started: Time, limit: Option<Span>) -> Run {
         let policy = &state.config().policy;
-        let before = (number as usize).checked_sub(2).and_then(|position| job.attempts.get(position));
-        // A job that had to become overdue to run again is not paused a second time.
-        let was_overdue =
-            before.and_then(|attempt| attempt.ended).is_some_and(|ended| started - ended >= policy.overdue_after);
         Run {
             attempt: AttemptId { job: job.id, number },
             leaving: false,
@@ -172,7 +177,7 @@ impl Scheduler {
             matures: started + policy.min_run.max(Span(1)),
             gone_by: limit.map_or(Time::NEVER, |limit| started + limit + job.spec.grace),
             backfill_for: None,
-            level: if was_overdue { 0 } else { level_of(job, self.now, policy).0 },
+            level: running_level(job, number, started, self.now, policy).0,
         }
     }
 
@@ -226,7 +231,7 @@ impl Scheduler {
         let last = job.attempts.last();
         // A job that has run counts its wait from then. One that has not counts from when it first led its line.
         let since =
-            self.queue.get(job.id).and_then(|waiting| waiting.passed_over_since).or(last.and_then(|last| last.ended));
+            last.and_then(|last| last.ended).or(self.queue.get(job.id).map(|waiting| waiting.passed_over_since));
         let urgency = match since {
             _ if job.is_displaced() => Urgency::Displaced,
             Some(since) if since + policy.overdue_after <= self.now => Urgency::Overdue,
@@ -235,16 +240,23 @@ impl Scheduler {
         // Only a job that gave way to shorter work queues behind it. Any other keeps its place.
         let paused =
             matches!(last.and_then(Attempt::cause), Some(StopCause::Preempted { ground: Ground::ShortWork, .. }));
-        let level = if paused && urgency == Urgency::Usual { level_of(job, self.now, policy).0 } else { 0 };
-        let rank = Rank::new(job.priority, urgency, level, job.id);
+        let level = level_of(job, self.now, policy).0;
+        let rank =
+            Rank::new(job.priority, urgency, if paused && urgency == Urgency::Usual { level } else { 0 }, job.id);
         if self.queue.get(job.id).is_some_and(|waiting| waiting.rank == rank) {
             return;
         }
         self.dequeue(state, job.id);
         let user = self.teams.user_id(&job.spec.team, &job.owner);
-        let shape = Shape::new(&job.spec, self.teams[self.teams[user].team].pools.clone());
+        let preemptions =
+            job.attempts.iter().filter(|attempt| matches!(attempt.cause(), Some(StopCause::Preempted { .. })));
+        let shape = Shape {
+            level,
+            bounced: preemptions.count() > 2,
+            ..Shape::new(&job.spec, self.teams[self.teams[user].team].pools.clone())
+        };
         let shape = self.shapes.retain(shape, &mut self.fleet);
-        let waiting = Waiting { user, shape, rank, passed_over_since: since };
+        let waiting = Waiting { user, shape, rank, passed_over_since: since.unwrap_or(Time::NEVER) };
         if self.queue.insert(waiting, &mut self.teams, &self.shapes) {
             self.lead_line(state, job.id);
         }
@@ -264,11 +276,14 @@ impl Scheduler {
     /// Starts the clock on a job that has come to the head of its line.
     fn lead_line(&mut self, state: &State, job: JobId) {
         let Some(waiting) = self.queue.get_mut(job) else { return };
-        let since = *waiting.passed_over_since.get_or_insert(self.now);
         self.backlog.note_line(waiting.line());
-        let overdue = since + state.config().policy.overdue_after;
-        if overdue > self.now {
-            self.alarms.set(job, Some(overdue));
+        if waiting.passed_over_since == Time::NEVER {
+            waiting.passed_over_since = self.now;
+            self.alarms.overdue.push_back((self.now + state.config().policy.overdue_after, job));
+            // Most jobs start long before then. Sweeping out theirs now and then keeps the list as short as the queue.
+            if self.alarms.overdue.len() > 2 * self.queue.len() + 16 {
+                self.alarms.overdue.retain(|(_, job)| self.queue.get(*job).is_some());
+            }
         }
     }
 }

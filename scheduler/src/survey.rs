@@ -119,6 +119,13 @@ fn could_ever_fit(state: &State, spec: &JobSpec) -> bool {
 
 /// What a submitter should know at once: that the job cannot start as things stand, or will borrow.
 pub fn submission_notes(state: &State, spec: &JobSpec) -> Vec<String> {
+    let most = state.config().policy.max_grace;
+    let capped = (spec.grace > most && spec.grace != JobSpec::default().grace)
+        .then(|| format!("Its grace period is cut to {most}, the most allowed."));
+    prospects(state, spec).into_iter().chain(capped).collect()
+}
+
+fn prospects(state: &State, spec: &JobSpec) -> Vec<String> {
     if !could_ever_fit(state, spec) {
         let misfit = Survey::of(state, spec, |_| true).misfit(&spec.demand);
         return vec![format!("It cannot start until the fleet changes: {misfit}.")];

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use muster_ledger::{Demand, MilliGpus, Name, NodeId, Shared, Span, Time};
+use muster_ledger::{Demand, MilliGpus, Name, NodeId, Shared, Span, State, StopCause, Time};
 
 #[derive(Clone, Debug, Default)]
 pub struct History {
@@ -47,6 +47,7 @@ pub enum AttemptOutcome {
     /// Hit by a fault.
     Failed,
     TimedOut,
+    Cancelled,
 }
 
 impl JobRecord {
@@ -57,12 +58,22 @@ impl JobRecord {
 }
 
 impl AttemptOutcome {
+    pub(crate) fn of(cause: &StopCause) -> Self {
+        match cause {
+            StopCause::Preempted { .. } => Self::Preempted,
+            StopCause::TimeLimit => Self::TimedOut,
+            StopCause::Cancelled => Self::Cancelled,
+            _ => Self::Failed,
+        }
+    }
+
     fn word(self) -> &'static str {
         match self {
             Self::Finished => "finished",
             Self::Preempted => "preempted",
             Self::Failed => "failed",
             Self::TimedOut => "timed_out",
+            Self::Cancelled => "cancelled",
         }
     }
 }
@@ -74,6 +85,19 @@ fn as_text(name: &str) -> std::borrow::Cow<'_, str> {
 }
 
 impl History {
+    pub(crate) fn of_fleet(state: &State) -> Self {
+        let mut history = Self::default();
+        history.add_new_nodes(state);
+        history
+    }
+
+    pub(crate) fn add_new_nodes(&mut self, state: &State) {
+        while let Some(node) = state.node(NodeId(self.nodes.len() as u32)) {
+            self.nodes.push(node.spec.name.clone());
+            self.capacity += node.spec.gpus.iter().map(|gpu| gpu.size()).sum();
+        }
+    }
+
     /// A row for each worker of each attempt.
     pub fn write_schedule(&self, out: impl io::Write) -> io::Result<()> {
         let mut csv = csv::Writer::from_writer(out);

@@ -1,6 +1,6 @@
 //! What a simulation is given.
 
-use muster_ledger::{Name, Preempt, Shared, Span, Submission, Time};
+use muster_ledger::{Command, Name, NodeSpec, Preempt, Shared, Span, Submission, Time};
 use muster_manifest::{Cluster, Expectation, Incident, Scenario};
 use rustc_hash::FxHashMap;
 
@@ -10,9 +10,18 @@ pub struct Workload {
     /// Jobs that are submitted at one instant go in this order.
     pub jobs: Vec<SimJob>,
     pub incidents: Vec<Incident>,
+    pub cues: Vec<(Time, Cue)>,
     pub expectations: Vec<Expectation>,
     /// The durations were observed under the time limits, so no job may now be cut off by its own.
     pub fits_time_limits: bool,
+}
+
+/// Something that an operator, a user or a node did. One that no longer applies is passed over.
+#[derive(Clone, Debug)]
+pub enum Cue {
+    Command(Command),
+    NodeUp(Box<NodeSpec>),
+    NodeDown(Name),
 }
 
 #[derive(Clone, Debug)]
@@ -24,6 +33,8 @@ pub struct SimJob {
     pub submit: Time,
     /// Hidden from the scheduler.
     pub duration: Span,
+    /// For an array whose members differ.
+    pub member_durations: Box<[Span]>,
     /// Many jobs share one. Its name is not used.
     pub submission: Shared<Submission>,
     /// Positions in the list of jobs, and whether each must succeed.
@@ -38,10 +49,11 @@ impl From<Scenario> for Workload {
             team: job.submission.spec.team.clone(),
             submit: job.submit,
             duration: job.duration,
+            member_durations: Box::default(),
             submission: job.submission.into(),
             after: job.after,
         };
-        Self { cluster, jobs: jobs.into_iter().map(job).collect(), incidents, expectations, fits_time_limits: false }
+        Self { cluster, jobs: jobs.into_iter().map(job).collect(), incidents, expectations, ..Self::default() }
     }
 }
 

@@ -18,6 +18,10 @@ pub struct ReportFile {
     pub directory: PathBuf,
     pub checkpoint_dir: PathBuf,
     read_to: u64,
+    /// The bytes just before `read_to`. If they change, the worker has written over the file instead of adding to it.
+    last_line: Vec<u8>,
+    /// Added to offsets, so that they keep rising when that happens.
+    base: u64,
     /// Not yet acknowledged, each with the offset where its line ends.
     pub checkpoints: VecDeque<(Name, u64)>,
     pub progress: Option<Progress>,
@@ -25,7 +29,16 @@ pub struct ReportFile {
 
 impl ReportFile {
     pub fn new(path: PathBuf, directory: PathBuf, checkpoint_dir: PathBuf) -> Self {
-        Self { path, directory, checkpoint_dir, read_to: 0, checkpoints: VecDeque::new(), progress: None }
+        Self {
+            path,
+            directory,
+            checkpoint_dir,
+            read_to: 0,
+            last_line: Vec::new(),
+            base: 0,
+            checkpoints: VecDeque::new(),
+            progress: None,
+        }
     }
 
     /// Takes in new lines. Until the worker has `ended`, a line with no newline may be only half written.
@@ -34,6 +47,14 @@ impl ReportFile {
         let file =
             OpenOptions::new().read(true).custom_flags(rustix::fs::OFlags::NONBLOCK.bits() as i32).open(&self.path)?;
         let length = file.metadata()?.len();
+        let mut now_there = vec![0; self.last_line.len()];
+        if file.read_exact_at(&mut now_there, self.read_to - self.last_line.len() as u64).is_err()
+            || now_there != self.last_line
+        {
+            // The clock outlives this agent, so the offsets also rise above those that an earlier one sent.
+            let clock = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
+            (self.base, self.read_to, self.last_line) = (clock.max(self.base + self.read_to), 0, Vec::new());
+        }
         while self.read_to < length {
             let mut bytes = vec![0; BYTES_PER_READ.min((length - self.read_to) as usize)];
             file.read_exact_at(&mut bytes, self.read_to)?;
@@ -43,6 +64,7 @@ impl ReportFile {
                     break;
                 }
                 self.read_to += line.len() as u64;
+                line.clone_into(&mut self.last_line);
                 self.take_line(String::from_utf8_lossy(line).trim());
             }
             if is_last || !ended {
@@ -60,7 +82,7 @@ impl ReportFile {
                 } else {
                     self.directory.join(Path::new(path.trim()))
                 };
-                self.checkpoints.push_back((path.to_string_lossy().as_ref().into(), self.read_to));
+                self.checkpoints.push_back((path.to_string_lossy().as_ref().into(), self.base + self.read_to));
                 self.checkpoints.drain(..self.checkpoints.len().saturating_sub(CHECKPOINTS_QUEUED));
             }
             ("progress", fields) => {
@@ -93,5 +115,9 @@ mod tests {
         assert_eq!(file.progress, Some(Progress { step: Some(8), loss: Some(0.5) }));
         file.catch_up(true).unwrap();
         assert_eq!(file.checkpoints[1].0, "/work/a b.pt".into());
+
+        std::fs::write(&file.path, "checkpoint written-over\n").unwrap();
+        file.catch_up(false).unwrap();
+        assert!(file.checkpoints[2].0 == "/work/written-over".into() && file.checkpoints[2].1 > file.checkpoints[1].1);
     }
 }

@@ -48,8 +48,8 @@ pub struct Workers {
     home: Home,
     node: NodeSpec,
     live: BTreeMap<WorkerId, Worker>,
-    /// Outcomes of workers that never began. They need no disk: the leader asks again until it has them.
-    unstarted: BTreeMap<WorkerId, Exit>,
+    /// Outcomes of workers with no record in `live`. They need no disk: the leader asks again until it has them.
+    untracked: BTreeMap<WorkerId, Exit>,
     /// Rung when a supervisor that this agent started ends. Adopted ones are found by polling.
     pub exited: Arc<Notify>,
 }
@@ -58,7 +58,7 @@ impl Workers {
     /// Takes over what an earlier agent left.
     pub fn adopt(home: Home, node: NodeSpec) -> io::Result<Self> {
         let mut workers =
-            Self { home, node, live: BTreeMap::new(), unstarted: BTreeMap::new(), exited: Arc::default() };
+            Self { home, node, live: BTreeMap::new(), untracked: BTreeMap::new(), exited: Arc::default() };
         for id in workers.home.live_workers()? {
             let (file, dir) = (workers.home.live_file(id), workers.home.worker_dir(id));
             let never_began = !workers.home.is_supervised(id) && !dir.begun().exists();
@@ -92,13 +92,22 @@ impl Workers {
 
     /// A desired state can be older than the acknowledgement of a worker's end, so the disk has the last word.
     fn is_new(&self, id: WorkerId) -> bool {
-        !self.live.contains_key(&id) && !self.unstarted.contains_key(&id) && !self.home.worker_dir(id).begun().exists()
+        !self.live.contains_key(&id) && !self.untracked.contains_key(&id) && !self.home.worker_dir(id).begun().exists()
     }
 
     pub fn reconcile(&mut self, desired: &v1::Desired) {
+        // The leader may still be waiting for a worker whose record was lost in a crash. If it is not, hearing of the
+        // worker's end again does no harm.
+        let named =
+            desired.start.iter().filter_map(|launch| launch.worker.as_ref()?.id).chain(desired.stop.iter().copied());
+        for id in named.map(WorkerId::from) {
+            if !self.live.contains_key(&id) && !self.is_new(id) {
+                self.untracked.entry(id).or_insert_with(|| supervisor::outcome(&self.home.worker_dir(id)));
+            }
+        }
         for id in desired.stop.iter().map(|id| WorkerId::from(*id)) {
             if self.is_new(id) {
-                self.unstarted.insert(id, Exit::NeverStarted);
+                self.untracked.insert(id, Exit::NeverStarted);
             } else if self.live.contains_key(&id)
                 && let Err(error) = File::create(self.home.worker_dir(id).stop())
             {
@@ -116,7 +125,7 @@ impl Workers {
                 tracing::warn!("refusing {}: {reason}", id.attempt);
                 _ = fs::remove_file(self.home.live_file(id));
                 _ = fs::remove_dir_all(self.home.worker_dir(id).0);
-                self.unstarted.insert(id, Exit::Refused(Name::from(reason.to_string())));
+                self.untracked.insert(id, Exit::Refused(Name::from(reason.to_string())));
                 // Should an older desired state name it again, it must not start then: its room will have been given away.
                 _ = supervisor::mark_begun(&self.home.worker_dir(id));
             }
@@ -198,7 +207,7 @@ impl Workers {
                 .map(|news| Report { worker: *id, news })
         });
         of_live
-            .chain(self.unstarted.iter().map(|(id, exit)| Report { worker: *id, news: News::Ended(exit.clone()) }))
+            .chain(self.untracked.iter().map(|(id, exit)| Report { worker: *id, news: News::Ended(exit.clone()) }))
             .collect()
     }
 
@@ -211,7 +220,7 @@ impl Workers {
                 }
                 (News::Ended(_), _) => {
                     self.live.remove(id);
-                    self.unstarted.remove(id);
+                    self.untracked.remove(id);
                     _ = fs::remove_file(self.home.live_file(*id));
                 }
                 (_, None) => {}

@@ -30,7 +30,7 @@ pub fn setting(text: &str) -> std::result::Result<(String, String), String> {
 #[derive(Args)]
 pub struct Input {
     /// A scenario, or a trace: sacct, Helios, Philly, openb, SWF or other CSV, gzipped or not. - is standard input
-    input: PathBuf,
+    pub input: PathBuf,
     /// The nodes and teams [default: the scenario's, or inferred from the trace]
     #[arg(long, value_name = "FILE")]
     cluster: Option<PathBuf>,

@@ -1,8 +1,11 @@
 //! `muster sim`.
 
+mod compare;
 mod input;
 mod run;
+mod size;
 mod tools;
+pub mod whatif;
 
 use crate::failure::Result;
 
@@ -10,6 +13,10 @@ use crate::failure::Result;
 pub enum Sim {
     /// Replay a trace or a scenario under one policy; exits 1 if a scenario's expectation fails
     Run(Box<run::Run>),
+    /// Run policies side by side
+    Compare(Box<compare::Compare>),
+    /// Find the fewest nodes that keep a delay target
+    Size(Box<size::Size>),
     /// Measure how tightly pods are packed onto nodes
     Pack(tools::Pack),
     /// Write a synthetic trace
@@ -20,6 +27,8 @@ impl Sim {
     pub fn run(self, json: bool) -> Result {
         match self {
             Self::Run(run) => run.run(json),
+            Self::Compare(compare) => compare.run(json),
+            Self::Size(size) => size.run(json),
             Self::Pack(pack) => pack.run(json),
             Self::Generate(generate) => generate.run(json),
         }

@@ -36,7 +36,7 @@ struct Outcome {
 
 impl From<SimulationError> for Failure {
     fn from(error: SimulationError) -> Self {
-        if matches!(error, SimulationError::Input { .. }) { bad_input(error) } else { failed(error) }
+        if matches!(error, SimulationError::Plan(_)) { failed(error) } else { bad_input(error) }
     }
 }
 

@@ -81,9 +81,12 @@ fn a_replica_that_was_down_past_a_compaction_catches_up_with_its_whole_history()
     let (position, straggler) = REPLICAS.iter().enumerate().find(|(_, name)| **name != leader).unwrap();
     // Paused, it is not restarted. Killed afterwards, it never reads the entries that wait in its socket.
     cluster.signal(straggler, Signal::STOP);
+    let mut servers = cluster.servers();
+    servers.remove(position);
+    let live = format!("--server {}", servers.join(","));
     until("the others have purged what it lacks", || {
-        cluster.run(&format!("wait {}", cluster.submit("--array 1-10 --gpus 0", "true")));
-        let status = cluster.json("status");
+        cluster.run(&format!("wait {live} {}", cluster.submit(&format!("{live} --array 1-20 --gpus 1"), "true")));
+        let status = cluster.json(&format!("status {live}"));
         let others = status["replicas"].as_array().unwrap().iter().enumerate().filter(|(other, _)| *other != position);
         others.map(|(_, replica)| replica["compacted"].as_u64()).min().unwrap() > Some(behind + 10)
     });
@@ -120,14 +123,14 @@ fn without_a_quorum_nothing_is_acknowledged_and_workers_carry_on() {
 
 #[test]
 fn the_same_directory_opens_the_same_cluster_and_stopping_it_stops_its_workers() {
-    let mut cluster = Cluster::start(MUSTER, "--nodes 1");
+    let mut cluster = Cluster::start(MUSTER, "--nodes 4");
     let job = cluster.submit("", &format!("trap '' TERM; echo $$ >pid-$MUSTER_ATTEMPT; {UNTIL_GO}"));
     let worker = cluster.await_file("pid-1").trim().parse().unwrap();
     cluster.close();
     assert!(!is_running(worker));
 
     cluster.write("go", "");
-    cluster.open("");
+    cluster.open("--nodes 1");
     cluster.run(&format!("wait {job}"));
     assert_eq!(cluster.attempts(job), ["lost", "succeeded"]);
 }

@@ -6,6 +6,7 @@ mod jobs;
 mod nodes;
 mod sharing;
 mod simulator;
+mod whatif;
 mod workers;
 
 use muster_jepsen::Cluster;

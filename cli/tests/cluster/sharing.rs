@@ -57,6 +57,8 @@ fn idle_quota_is_lent_and_taken_back_and_every_wait_has_a_reason() {
     assert_eq!(cluster.json(&format!("why 2 --at {while_lent}"))["kind"], "not_waiting");
     assert_eq!(cluster.json(&format!("nodes --at {while_lent}"))[0]["jobs"], json!([1, 2]));
 
+    // With no rival left, lowering a quota only makes the work borrowed.
+    cluster.run("cancel 2");
     cluster.configure(&TEAMS.replace("quota: 4}]", "quota: 0}]"));
     assert_eq!(figures(&cluster.json("teams"))[2], json!(["b", 0.0, 4.0, 4.0, 0.0]));
     assert_eq!(cluster.attempts(owner), ["running"]);

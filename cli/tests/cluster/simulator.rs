@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use muster_jepsen::{json_of, python_bin, shared_dir};
+use muster_jepsen::{json_of, python_bin, shared_dir, succeeded};
 use serde_json::Value;
 
 use crate::MUSTER;
@@ -37,4 +37,45 @@ fn fifo_and_sjf_reproduce_lucids_simulator() {
         let measured = number(&audited(&shared, "partitioned", policy, 0), "mean_jct");
         assert!((measured / published - 1.0).abs() < 0.01, "{policy}: {measured}");
     }
+}
+
+#[test]
+fn muster_meets_its_delay_targets_on_venus() {
+    let Some(shared) = shared_dir("muster_meets_its_delay_targets_on_venus") else { return };
+    let (pooled, fifo) = (audited(&shared, "pooled", "muster", 60), audited(&shared, "partitioned", "fifo", 60));
+    assert!(number(&pooled, "mean_delay") <= 100.0 && number(&pooled, "mean_delay_32_gpus_up") <= 600.0, "{pooled}");
+    for (team, delay) in pooled["mean_delay_by_team"].as_object().unwrap() {
+        assert!(delay.as_f64().unwrap() <= number(&fifo["mean_delay_by_team"], team), "{team}: {pooled} {fifo}");
+    }
+    assert!(number(&audited(&shared, "pooled-80", "muster", 60), "mean_delay") <= 2900.0);
+}
+
+#[test]
+fn packing_matches_fgd() {
+    let Some(shared) = shared_dir("packing_matches_fgd") else { return };
+    let pack = |seed: u64| {
+        let words =
+            format!("sim pack --json openb_pod_list_default.csv --nodes openb_node_list_gpu_node.csv --seed {seed}");
+        number(
+            &json_of(Command::new(MUSTER).current_dir(shared.join("traces")).args(words.split(' '))),
+            "allocated_percent",
+        )
+    };
+    let mean = (42..=51).map(pack).sum::<f64>() / 10.0;
+    assert!(mean >= 95.39, "{mean}");
+}
+
+#[test]
+fn the_same_input_and_seed_give_the_same_bytes() {
+    let dir = tempfile::tempdir().unwrap();
+    let muster = |words: &str| succeeded(Command::new(MUSTER).current_dir(dir.path()).args(words.split(' ')));
+    let run = |seed: u32| {
+        muster(&format!("sim generate trace.csv --jobs 600 --gpus 64 --seed {seed}"));
+        let json = muster(&format!(
+            "sim compare trace.csv --json --report report.html --fault-rate 0.2 --no-checkpoint 0.3 --seed {seed}"
+        ));
+        (json, std::fs::read(dir.path().join("report.html")).unwrap())
+    };
+    let first = run(1);
+    assert!(first == run(1) && first != run(2));
 }

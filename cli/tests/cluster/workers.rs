@@ -86,6 +86,24 @@ fn a_killed_agent_loses_neither_workers_nor_exit_codes_nor_output() {
 }
 
 #[test]
+fn a_job_that_finished_while_its_agent_was_away_is_not_failed_by_its_time_limit() {
+    let cluster = one_replica("--nodes 1");
+    let job = cluster.submit("--time-limit 3s", "kill -STOP $(cat dev/agent-node-0.pid)");
+    cluster.await_state(job, "stopping");
+    cluster.signal("agent-node-0", Signal::KILL);
+    cluster.run(&format!("wait {job}"));
+}
+
+#[test]
+fn a_worker_whose_record_was_lost_in_a_crash_does_not_wedge_its_job() {
+    let cluster = one_replica("--nodes 1");
+    std::fs::create_dir_all(cluster.path("dev/agent-node-0/workers/1.1.0")).unwrap();
+    cluster.write("dev/agent-node-0/workers/1.1.0/begun.json", "");
+    cluster.run(&format!("wait {}", cluster.submit("", "true")));
+    assert_eq!(cluster.attempts(1), ["lost", "succeeded"]);
+}
+
+#[test]
 fn a_worker_whose_supervisor_is_killed_is_stopped_and_run_again() {
     let cluster = one_replica("--nodes 1");
     let job = cluster.submit("", "[ $MUSTER_ATTEMPT = 2 ] || { echo $$ $PPID >pids; exec sleep 600; }");

@@ -8,6 +8,7 @@ use crate::{
 
 const CHECKPOINTS_KEPT: usize = 3;
 const MAX_BACKOFF: Span = Span::minutes(10);
+const FALSE_START: Span = Span::seconds(30);
 const MAX_REFUND: Span = Span::hours(1);
 
 /// What a job does once an attempt is over.
@@ -104,7 +105,7 @@ impl Step<'_> {
         }
         let cause = match exit {
             Exit::Code(0) => None,
-            Exit::Code(_) | Exit::Signal(_) => Some(StopCause::WorkerFailed { rank: id.rank }),
+            Exit::Code(_) | Exit::Signal(_) | Exit::Obeyed => Some(StopCause::WorkerFailed { rank: id.rank }),
             Exit::Refused(_) | Exit::NeverStarted => Some(StopCause::Refused),
             Exit::Lost => Some(StopCause::NodeLost),
         };
@@ -183,9 +184,13 @@ fn close_attempt(job: &mut Job, now: Time) -> Span {
     let saved_at = job.saved_at().unwrap_or(now);
     let Some(attempt) = job.attempts.last_mut() else { return Span::ZERO };
     attempt.ended = Some(now);
+    // The workers finished by themselves before the stop reached them, as when their agent was away.
+    let finished = attempt.workers.iter().all(|worker| worker.exit == Some(Exit::Code(0)));
+    attempt.stop.take_if(|stop| finished && matches!(stop.cause, StopCause::Preempted { .. } | StopCause::TimeLimit));
     let Some(stop) = &mut attempt.stop else { return Span::ZERO };
-    // A gang's other workers fail as soon as one vanishes, well before its node is declared lost.
-    if matches!(stop.cause, StopCause::WorkerFailed { .. })
+    // A gang's other workers fail as soon as one vanishes, well before its node is declared lost. Nor
+    // can anyone say that a lost worker was still running at its time limit.
+    if matches!(stop.cause, StopCause::WorkerFailed { .. } | StopCause::TimeLimit)
         && attempt.workers.iter().any(|worker| worker.exit == Some(Exit::Lost))
     {
         stop.cause = StopCause::NodeLost;
@@ -221,15 +226,19 @@ fn next_step(job: &Job, now: Time, backoff: Span) -> Next {
         let wait = (first * (1 << times.saturating_sub(1).min(20))).min(MAX_BACKOFF.max(first));
         Next::Requeue { not_before: Some(now + wait) }
     };
+    let is_false_start = |attempt: &&Attempt| match attempt.cause() {
+        Some(StopCause::NodeLost) => attempt.run_time(now) < FALSE_START,
+        cause => cause == Some(&StopCause::Refused),
+    };
+    let false_starts = job.attempts.iter().rev().take_while(is_false_start).count() as u32;
     match cause {
         StopCause::WorkerFailed { .. } if job.failures() <= job.spec.retries => back_off(backoff, job.failures()),
         StopCause::WorkerFailed { .. } | StopCause::TimeLimit | StopCause::Cancelled => {
             Next::End(Ending::Failed, attempt.describe_stop().map(Name::from))
         }
-        StopCause::Refused => {
-            let in_a_row = job.attempts.iter().rev().take_while(|attempt| attempt.cause() == Some(&StopCause::Refused));
-            back_off(Span::seconds(1), in_a_row.count() as u32)
-        }
+        StopCause::Refused => back_off(Span::seconds(1), false_starts),
+        // One loss is bad luck. Several at once are something that the next attempt will meet too.
+        StopCause::NodeLost if false_starts > 2 => back_off(Span::seconds(1), false_starts - 2),
         StopCause::Preempted { .. } | StopCause::NodeLost | StopCause::HardwareFault(_) => {
             Next::Requeue { not_before: None }
         }

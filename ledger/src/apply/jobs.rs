@@ -11,7 +11,7 @@ impl Step<'_> {
         let environment = batch.environment.as_ref().map(|environment| (ContentId::of(environment), environment));
         self.check_batch(batch, environment)?;
 
-        let inherited = |id| batch.jobs.iter().any(|job| job.spec.launch.inherited == Some(id));
+        let inherited = |id| batch.jobs.iter().any(|job| job.spec.inherited == Some(id));
         if let Some((id, environment)) = environment.filter(|(id, _)| inherited(*id)) {
             self.state.environments.insert(id, environment.clone());
         }
@@ -30,7 +30,7 @@ impl Step<'_> {
                 if batch.jobs.len() > 1 { fault.within(format_args!("jobs.{position}")) } else { fault }
             })?;
             let stored = |id| environment.is_some_and(|(given, _)| given == id) || state.environment(id).is_some();
-            if !submission.spec.launch.inherited.is_none_or(stored) {
+            if !submission.spec.inherited.is_none_or(stored) {
                 return Err(Rejection::EnvironmentMissing);
             }
             for dependency in &submission.after {

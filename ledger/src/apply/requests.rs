@@ -15,7 +15,7 @@ fn fingerprint(command: &Command) -> u64 {
     let Command::Submit(batch) = command else { return hash_of(command) };
     let without_shell = |submission: &Submission| {
         let mut submission = submission.clone();
-        submission.spec.launch.inherited = None;
+        submission.spec.inherited = None;
         hash_of(&submission)
     };
     hash_of(&batch.jobs.iter().map(without_shell).collect::<Vec<_>>())

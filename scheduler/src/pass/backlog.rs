@@ -5,6 +5,7 @@ use super::{Pass, Round};
 use crate::sharing::Line;
 
 const NEW_LINES_KEPT: usize = 64;
+const SWEEP_EVERY: u8 = 8;
 
 #[derive(Default)]
 pub struct Backlog {
@@ -14,6 +15,7 @@ pub struct Backlog {
     cursor: Option<Line>,
     /// How many more times the sweep must reach the end of the queue. Two make sure of one whole lap.
     laps_owed: u8,
+    passes: u8,
     /// Something has happened that may let a job start, and no whole pass has seen it.
     changed: bool,
 }
@@ -21,6 +23,11 @@ pub struct Backlog {
 impl Backlog {
     pub fn is_pending(&self) -> bool {
         self.laps_owed > 0
+    }
+
+    /// One pass in 256.
+    pub fn is_thorough_pass(&self) -> bool {
+        self.passes == 0
     }
 
     pub fn note_change(&mut self) {
@@ -40,6 +47,7 @@ impl Pass<'_> {
     pub(super) fn work_off_backlog(&mut self, rounds_complete: bool) {
         let backlog = &mut self.scheduler.backlog;
         let (new_lines, changed) = (std::mem::take(&mut backlog.new_lines), std::mem::take(&mut backlog.changed));
+        backlog.passes = backlog.passes.wrapping_add(1);
         if rounds_complete {
             backlog.laps_owed = 0;
             return;
@@ -53,7 +61,9 @@ impl Pass<'_> {
                 self.scheduler.backlog.laps_owed = 2;
             }
         }
-        while self.scheduler.backlog.is_pending() {
+        // A plan that has been made should not wait for the sweep, but neither may a busy fleet starve it.
+        let sweeps = self.decisions.is_empty() || self.scheduler.backlog.passes.is_multiple_of(SWEEP_EVERY);
+        while sweeps && self.scheduler.backlog.is_pending() {
             let next = self.scheduler.queue.line_after(self.scheduler.backlog.cursor);
             match next {
                 Some(line) if !self.serve(line) => return,

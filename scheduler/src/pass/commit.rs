@@ -68,7 +68,7 @@ impl Pass<'_> {
                 && claim.run.is_none()
                 && self.held_room_is_clear(claim, |tenancy| tenancy != Tenancy::Hold)
             {
-                let covered = self.scheduler.teams.is_covered(claim, &self.scheduler.claims, self.scheduler.now);
+                let covered = self.scheduler.teams.is_covered(claim, self.scheduler.now);
                 self.start(job, hold.slots.clone(), !covered, None);
             } else if hold.expires <= self.scheduler.now || !self.held_room_is_clear(claim, |_| false) {
                 // The job is queued again when the ledger has dropped the hold.

@@ -18,17 +18,22 @@ pub use backlog::Backlog;
 pub use reserve::Reservation;
 
 use crate::Scheduler;
-use crate::placement::{Effort, Overlay, Request, ShapeId};
-use crate::sharing::{Coverage, Limit, Line, Rank, Rights, Taker, Turns};
+use crate::placement::{Effort, Overlay, Request, Shape, ShapeId};
+use crate::sharing::{Coverage, Limit, Line, Rank, Rights, Standing, Taker, Turns, Urgency};
 use reserve::Reserver;
 use victims::Eviction;
 
 /// How many steps a pass may spend on jobs that it cannot start. A step is about one node looked at.
-const STEPS_WASTED: u64 = 8000;
+const STEPS_WASTED: u64 = 20_000;
+/// With more jobs queued than this it could not reach the end anyway, and stops much sooner to keep up with events.
+const LONG_QUEUE: usize = 4000;
+const STEPS_WASTED_ON_LONG_QUEUE: u64 = 900;
+/// Each worker that a pass places earns it more, so that a fleet with much room fills in few passes.
+const STEPS_EARNED: u64 = 4;
 /// A plan is one entry in the log, and the next must wait for it.
 const WORKERS_PER_PLAN: usize = 4096;
 /// The first placements of a plan are chosen with more care. If there are many more, speed matters most.
-const CAREFUL_PLACEMENTS: usize = 8;
+const CAREFUL_PLACEMENTS: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Round {
@@ -139,8 +144,8 @@ impl<'a> Pass<'a> {
     }
 
     fn run_round(&mut self, round: Round) -> bool {
-        let Scheduler { teams, claims, now, .. } = &*self.scheduler;
-        let takes_part = |team| round != Round::Covered || teams.may_cover_any(team, claims, *now);
+        let Scheduler { teams, now, .. } = &*self.scheduler;
+        let takes_part = |team| round != Round::Covered || teams.may_cover_any(team, *now);
         let mut turns = Turns::new(teams, round != Round::Covered, &takes_part);
         self.steps_wasted = 0;
         while let Some((line, head)) = turns.current(&self.scheduler.teams) {
@@ -160,17 +165,38 @@ impl<'a> Pass<'a> {
         !turns.cut_short
     }
 
+    fn is_hurried(&self) -> bool {
+        self.scheduler.queue.len() > LONG_QUEUE
+    }
+
     fn is_spent(&self) -> bool {
-        self.steps_wasted >= STEPS_WASTED || self.workers_planned >= WORKERS_PER_PLAN
+        let allowed = if self.is_hurried() { STEPS_WASTED_ON_LONG_QUEUE } else { STEPS_WASTED };
+        self.steps_wasted >= allowed + STEPS_EARNED * self.workers_planned as u64
+            || self.workers_planned >= WORKERS_PER_PLAN
     }
 
     fn spend(&self, steps: usize) {
         self.steps.set(self.steps.get() + steps as u64);
     }
 
-    fn coverage(&self, (user, shape): Line, head: Rank) -> Coverage {
-        let Scheduler { teams, claims, shapes, now, .. } = &*self.scheduler;
-        teams.coverage(teams[user].team, (shapes.get(shape).never, head.priority()), shapes.charge(shape), claims, *now)
+    fn coverage(&self, line: Line, head: Rank) -> Coverage {
+        self.coverage_at(line, head, self.scheduler.shapes.get(line.1).level)
+    }
+
+    /// An overdue job that only its team's shorter work keeps out of quota goes with the covered, so that a stream of
+    /// such work cannot starve it. It gains no right to preempt, or long jobs would take turns for ever.
+    fn is_owed_a_turn(&self, line: Line, head: Rank) -> bool {
+        head.urgency == Urgency::Overdue && self.coverage_at(line, head, 0) != Coverage::None
+    }
+
+    fn coverage_at(&self, (user, shape): Line, head: Rank, level: u8) -> Coverage {
+        let Scheduler { teams, shapes, now, .. } = &*self.scheduler;
+        teams.coverage(
+            teams[user].team,
+            Standing::new(shapes.get(shape).never, head.priority(), level),
+            shapes.charge(shape),
+            *now,
+        )
     }
 
     fn take_turn(&mut self, line: Line, head: Rank, round: Round) -> Result<(), Wait> {
@@ -187,6 +213,7 @@ impl<'a> Pass<'a> {
     fn try_each_footing(&mut self, line: Line, head: Rank, round: Round) -> Result<(), Wait> {
         let (coverage, never) = (self.coverage(line, head), self.scheduler.shapes.get(line.1).never);
         let (as_covered, as_borrower) = match (&coverage, round) {
+            (Coverage::None, Round::Covered) if !never && self.is_owed_a_turn(line, head) => (false, true),
             (Coverage::None, Round::Covered) | (Coverage::Anywhere, Round::Borrowing) => return Err(Wait::NotItsRound),
             (Coverage::None, _) if never => return Err(Wait::Quota),
             (Coverage::None, _) => (false, true),
@@ -221,10 +248,9 @@ impl<'a> Pass<'a> {
     }
 
     fn candidate(&self, (user, shape): Line, head: Rank) -> Candidate {
-        let Scheduler { teams, shapes, fleet, now, .. } = &*self.scheduler;
+        let Scheduler { teams, shapes, fleet, .. } = &*self.scheduler;
         let (team, config) = (teams[user].team, self.state.config());
-        let has_run = self.state.job(head.job).filter(|job| !job.attempts.is_empty());
-        let level = has_run.map_or(0, |job| crate::claim::level_of(job, *now, &config.policy).0);
+        let Shape { level, bounced, .. } = *shapes.get(shape);
         let taker = Taker {
             job: head.job,
             team,
@@ -233,6 +259,7 @@ impl<'a> Pass<'a> {
             charge: shapes.charge(shape),
             covered: false,
             level,
+            bounced,
         };
         Candidate { taker, shape, request: shapes.request(shape, team, fleet, config) }
     }
@@ -272,7 +299,8 @@ impl<'a> Pass<'a> {
     }
 
     fn find_room(&self, request: &Request, overlay: &Overlay) -> Option<Vec<muster_ledger::Slot>> {
-        let breadth = if self.decisions.len() < CAREFUL_PLACEMENTS { 32 } else { 2 };
+        let careful = if self.is_hurried() { 2 } else { CAREFUL_PLACEMENTS };
+        let breadth = if self.decisions.len() < careful { 32 } else { 1 };
         self.scheduler.fleet.find_room(
             request,
             overlay,

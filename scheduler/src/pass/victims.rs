@@ -13,8 +13,10 @@ use crate::sharing::Rights;
 
 const EXACT_UP_TO: usize = 10;
 /// On a large fleet, the search settles for the best among this many nodes that could help, beyond those it needs.
-const SPARE_NODES: usize = 48;
-const PROSPECTS_SEEN: usize = 2000;
+const SPARE_NODES: usize = 16;
+/// How many running jobs a search looks at. A hurried pass looks at few, except now and then.
+const PROSPECTS_SEEN: usize = 4000;
+const PROSPECTS_SEEN_IN_A_HURRY: usize = 300;
 const DOMAINS_TRIED: usize = 8;
 
 pub struct Eviction {
@@ -37,6 +39,8 @@ impl Pass<'_> {
             (&candidate.request, rights.teams.limit_passed(&rights.taker, &[], fleet.capacity()).is_some());
         let (mut nodes, mut seen, mut off_limit) = (Vec::new(), FxHashSet::default(), Vec::new());
         let (workers, mut prospects) = (request.demand.worker_count(), 0);
+        let is_brief = self.is_hurried() && !self.scheduler.backlog.is_thorough_pass();
+        let most = 16 * workers + if is_brief { PROSPECTS_SEEN_IN_A_HURRY } else { PROSPECTS_SEEN };
         let teams_seen = rights.for_each_prospect(|claim| {
             prospects += 1;
             if rights.ground(claim).is_some() {
@@ -54,7 +58,7 @@ impl Pass<'_> {
                 }
             }
             let enough = nodes.len() >= (workers + SPARE_NODES) * if request.depth > 0 { 16 } else { 1 };
-            !enough && prospects < PROSPECTS_SEEN + 32 * workers
+            !enough && prospects < most
         });
         self.spend(prospects + teams_seen / 8);
         if nodes.is_empty() && off_limit.is_empty() {

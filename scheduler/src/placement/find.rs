@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use muster_ledger::{MilliCpus, NodeId, Role, Slot};
 
 use super::fleet::Class;
-use super::{ClassFit, Fleet, Host, Mix, Offer, Overlay, Request, pack};
+use super::{ClassFit, Fleet, Host, Mix, Offer, Overlay, Request, Room, pack};
 
 /// With at most this many nodes to choose from, a gang weighs them all.
 const FEW_NODES: usize = 96;
@@ -142,20 +142,22 @@ impl Fleet {
                 if room.capacity(ask) == 0 {
                     return false;
                 }
-                let before = effort.mix.stranded(&room);
+                // In a hurry there is mostly one choice, and best fit settles the rest.
+                let stranded = |room: &Room| if effort.breadth > 1 { effort.mix.stranded(room) } else { 0 };
+                let before = stranded(&room);
                 for gpus in room.choices(host, ask) {
                     let mut after = room.clone();
                     after.take(ask, gpus);
                     let linked = host.link_groups.is_empty()
                         || host.link_groups.iter().any(|group| gpus.without(*group).is_empty());
+                    // Where only GPUs are at stake, keeping a node whole is right even before any job has asked for one.
+                    let breaks_empty_node =
+                        room.whole == host.empty.whole && !after.whole.is_empty() && role.gpus.0 >= 1000;
                     let crowd = if role.gpus.is_zero() { host.tenants.len() } else { 0 };
                     let score = (
                         !linked,
-                        role.gpus.0 >= 1000
-                            && after.whole.len() < room.whole.len()
-                            && room.whole == host.empty.whole
-                            && !after.whole.is_empty(),
-                        effort.mix.stranded(&after) - before,
+                        role.cpus.is_zero() && breaks_empty_node,
+                        stranded(&after) - before,
                         (after.whole.len() < room.whole.len(), after.free_milli(), crowd),
                         (class.free_around(host), node),
                     );
@@ -168,7 +170,7 @@ impl Fleet {
             let mut found =
                 class.nodes_with_part(request, role).filter(|node| weigh(*node)).take(4 * effort.breadth).count();
             for free in role.gpus.devices()..class.by_free.len() {
-                if found >= 8 * effort.breadth || (found > 0 && effort.breadth <= 2) {
+                if found >= 8 * effort.breadth || (found > 0 && effort.breadth == 1) {
                     break;
                 }
                 found += class.nodes_with(free, role.cpus).filter(|node| weigh(*node)).take(effort.breadth).count();

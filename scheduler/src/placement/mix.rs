@@ -57,7 +57,14 @@ impl Mix {
         let stranded_for = |&((gpus, cpus, memory), count): &(Size, u64)| {
             let scraps: u64 = room.parts.iter().map(|part| u64::from(part.left)).filter(|left| *left < gpus.0).sum();
             let fits = cpus <= room.cpus && memory <= room.memory && (gpus.0 <= whole || free - whole > scraps);
-            count * if fits { scraps } else { free }
+            if !fits {
+                return count * free;
+            }
+            // Beyond the paper: GPUs that the CPU and memory left could not feed, if such workers kept coming, count half.
+            let fed =
+                [room.cpus.0.checked_div(cpus.0), room.memory.0.checked_div(memory.0)].into_iter().flatten().min();
+            count
+                * (scraps + fed.map_or(0, |workers| (free - scraps).saturating_sub(workers.saturating_mul(gpus.0)) / 2))
         };
         self.common.iter().map(stranded_for).sum::<u64>() as i64
     }

@@ -33,7 +33,7 @@ type Sized<'a> = (&'a Offer<'a>, u32);
 pub fn pack(request: &Request, mut offers: Vec<Offer>) -> Option<Vec<Slot>> {
     let roles = &request.demand.roles;
     offers.retain(|offer| roles.iter().any(|role| offer.capacity(request, role) > 0));
-    offers.sort_unstable_by(|a, b| a.host.path.cmp(&b.host.path));
+    offers.sort_unstable_by_key(|offer| &offer.host.path);
     let largest = request.largest_role();
     let sized: Vec<Sized> = offers.iter().map(|offer| (offer, offer.capacity(request, largest))).collect();
     if sized.iter().map(|(_, capacity)| u64::from(*capacity)).sum::<u64>() < largest.workers.into() {

@@ -94,8 +94,13 @@ impl Room {
 
     /// Whether a tenant's own GPUs, and enough of the rest, are free.
     fn admits(&self, tenant: &Tenant) -> bool {
-        let has_part =
-            |gpu: usize| self.parts.iter().any(|part| usize::from(part.gpu) == gpu && part.left >= tenant.share);
+        let has_part = |gpu: usize| {
+            self.parts.iter().any(|part| {
+                usize::from(part.gpu) == gpu
+                    && part.left >= tenant.share
+                    && (tenant.team.is_none() || tenant.team == part.team)
+            })
+        };
         self.cpus >= tenant.cpus && self.memory >= tenant.memory && tenant.gpus.without(self.whole).iter().all(has_part)
     }
 

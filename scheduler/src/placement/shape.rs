@@ -21,6 +21,10 @@ pub struct Shape {
     pub never: bool,
     pub time_limit: Option<Span>,
     pub grace: Span,
+    /// Its level of GPU time so far.
+    pub level: u8,
+    /// It has been preempted more than twice.
+    pub bounced: bool,
 }
 
 /// How well a class of nodes suits a shape.
@@ -47,7 +51,15 @@ pub struct Request {
 impl Shape {
     pub fn new(spec: &JobSpec, pools: Option<Arc<[Name]>>) -> Self {
         let never = spec.preempt == Preempt::Never;
-        Self { demand: spec.demand.clone(), pools, never, time_limit: spec.time_limit, grace: spec.grace }
+        Self {
+            demand: spec.demand.clone(),
+            pools,
+            never,
+            time_limit: spec.time_limit,
+            grace: spec.grace,
+            level: 0,
+            bounced: false,
+        }
     }
 
     pub fn may_use_pool(&self, pool: &Name) -> bool {
@@ -67,9 +79,8 @@ impl Shape {
             return None;
         }
         let gpus: GpuSet = (0..node.gpus.len()).filter(|gpu| demand.accepts_gpu(&node.gpus[*gpu])).collect();
-        let names_gpus = !demand.models.is_empty() || demand.mig.is_some();
         let needs_gpus = demand.roles.iter().all(|role| !role.gpus.is_zero());
-        if gpus.is_empty() && (needs_gpus || (names_gpus && demand.charge().is_zero())) {
+        if gpus.is_empty() && needs_gpus {
             return None;
         }
         let memory = if demand.charge().is_zero() {

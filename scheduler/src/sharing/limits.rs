@@ -21,6 +21,8 @@ impl Teams {
         if !self.has_limits || taker.charge.is_zero() {
             return None;
         }
+        // One that is already leaving counts only for room that is held for it, which it keeps.
+        let victims: Vec<&Claim> = victims.iter().copied().filter(|claim| claim.active().is_some()).collect();
         let freed = |mine: &dyn Fn(&Claim) -> bool| {
             victims.iter().filter(|claim| mine(claim)).map(|claim| claim.charge()).sum()
         };
@@ -40,7 +42,7 @@ impl Teams {
 
         // What each team would have committed, worked out from the leaves up.
         let mut committed = BTreeMap::from([(taker.team, self[taker.team].committed + taker.charge)]);
-        for claim in victims {
+        for claim in &victims {
             *committed.entry(claim.team).or_insert(self[claim.team].committed) -= claim.charge();
         }
         while let Some((id, after)) = committed.pop_last() {

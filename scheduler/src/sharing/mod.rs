@@ -8,7 +8,7 @@ mod rights;
 mod teams;
 mod turns;
 
-pub use cover::Coverage;
+pub use cover::{Coverage, Standing};
 pub use limits::Limit;
 pub use queue::{Line, Queue, Rank, Urgency, Waiting};
 pub use report::TeamReport;

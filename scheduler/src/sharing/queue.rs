@@ -48,7 +48,8 @@ pub struct Waiting {
     pub user: UserId,
     pub shape: ShapeId,
     pub rank: Rank,
-    pub passed_over_since: Option<Time>,
+    /// `NEVER` until it has led its line.
+    pub passed_over_since: Time,
 }
 
 impl Waiting {
@@ -60,7 +61,8 @@ impl Waiting {
 #[derive(Default)]
 pub struct Queue {
     by_job: FxHashMap<JobId, Waiting>,
-    lines: BTreeSet<(Line, Rank)>,
+    /// By user.
+    lines: Vec<BTreeSet<(ShapeId, Rank)>>,
 }
 
 impl Queue {
@@ -76,14 +78,27 @@ impl Queue {
         self.by_job.get_mut(&job)
     }
 
-    pub fn members(&self, line: Line) -> impl Iterator<Item = Rank> {
-        self.lines.range((line, Rank::FIRST)..).take_while(move |(other, _)| *other == line).map(|(_, rank)| *rank)
+    pub fn members(&self, (user, shape): Line) -> impl Iterator<Item = Rank> {
+        let lines =
+            self.lines.get(user.0 as usize).into_iter().flat_map(move |lines| lines.range((shape, Rank::FIRST)..));
+        lines.take_while(move |(other, _)| *other == shape).map(|(_, rank)| *rank)
     }
 
     /// The line after `line` in an order that means nothing but stays put, or with none the first.
     pub fn line_after(&self, line: Option<Line>) -> Option<Line> {
-        let start = line.map_or(Bound::Unbounded, |line| Bound::Excluded((line, Rank::LAST)));
-        self.lines.range((start, Bound::Unbounded)).next().map(|(line, _)| *line)
+        let first_user = line.map_or(0, |(user, _)| user.0);
+        self.lines.iter().zip(0..).skip(first_user as usize).find_map(|(lines, user)| {
+            let after = line
+                .filter(|_| user == first_user)
+                .map_or(Bound::Unbounded, |(_, shape)| Bound::Excluded((shape, Rank::LAST)));
+            lines.range((after, Bound::Unbounded)).next().map(|(shape, _)| (UserId(user), *shape))
+        })
+    }
+
+    fn lines_of(&mut self, user: UserId) -> &mut BTreeSet<(ShapeId, Rank)> {
+        let position = user.0 as usize;
+        self.lines.resize_with(self.lines.len().max(position + 1), BTreeSet::new);
+        &mut self.lines[position]
     }
 
     /// Returns whether the job leads its line.
@@ -91,7 +106,7 @@ impl Queue {
         let (line, rank) = (waiting.line(), waiting.rank);
         let head = self.members(line).next();
         self.by_job.insert(rank.job, waiting);
-        self.lines.insert((line, rank));
+        self.lines_of(waiting.user).insert((waiting.shape, rank));
         count(line, true, teams, shapes);
         let leads = head.is_none_or(|head| rank < head);
         if leads {
@@ -104,7 +119,7 @@ impl Queue {
     pub fn remove(&mut self, job: JobId, teams: &mut Teams, shapes: &Shapes) -> Option<(Waiting, Option<JobId>)> {
         let waiting = self.by_job.remove(&job)?;
         let (line, rank) = (waiting.line(), waiting.rank);
-        self.lines.remove(&(line, rank));
+        self.lines_of(waiting.user).remove(&(waiting.shape, rank));
         count(line, false, teams, shapes);
         let head = self.members(line).next();
         let led = head.is_none_or(|head| rank < head);
@@ -117,14 +132,15 @@ impl Queue {
 
 fn change_head((user, shape): Line, before: Option<Rank>, after: Option<Rank>, teams: &mut Teams) {
     let (team, heads) = (teams[user].team, &mut teams[user].heads);
-    let lead_before = heads.first().map(|(rank, _)| (*rank, user));
+    let lead_before = heads.first().map(|(rank, shape)| (*rank, user, *shape));
     before.map(|rank| heads.remove(&(rank, shape)));
     heads.extend(after.map(|rank| (rank, shape)));
-    let lead_after = heads.first().map(|(rank, _)| (*rank, user));
+    let lead_after = heads.first().map(|(rank, shape)| (*rank, user, *shape));
     if lead_before != lead_after {
         let leads = &mut teams[team].leads;
         lead_before.map(|lead| leads.remove(&lead));
         leads.extend(lead_after);
+        teams[team].lead = leads.first().map(|(rank, ..)| *rank);
     }
 }
 
@@ -132,6 +148,7 @@ fn count((user, shape): Line, joins: bool, teams: &mut Teams, shapes: &Shapes) {
     let step = |count: usize| if joins { count + 1 } else { count - 1 };
     let leaf = teams[user].team;
     let team = &mut teams[leaf];
+    team.may_cover.set(None);
     if shapes.get(shape).never {
         team.waiting_never = step(team.waiting_never);
     }

@@ -7,8 +7,6 @@ use super::teams::ClaimKey;
 use super::{TeamId, Teams, UserId};
 use crate::claim::{Claim, Claims};
 
-/// A job is paused only for one that is this many levels below it.
-const LEVELS_APART: u8 = 1;
 /// In GPU-seconds: more than any real loss, so that such a victim is the last resort.
 const LAST_RESORT: f64 = 1e13;
 
@@ -24,6 +22,16 @@ pub struct Taker {
     pub covered: bool,
     /// Its level of GPU time so far.
     pub level: u8,
+    /// It has been preempted more than twice.
+    pub bounced: bool,
+}
+
+impl Taker {
+    /// The lowest level of job that is paused for this one. Two that are both past the first level must be two apart,
+    /// or they would swap at every level.
+    fn pauses_from(&self) -> u8 {
+        if self.level == 0 { 1 } else { self.level + 2 }
+    }
 }
 
 /// What a taker may do to another team's uncovered jobs. The two are compared where their paths in the tree part.
@@ -86,11 +94,28 @@ impl<'a> Rights<'a> {
             Some(Footing::Outsider) => return None,
             _ if lower => Ground::Priority,
             _ if equal && run.backfill_for == Some(taker.job) => Ground::Reservation,
-            None if equal && run.level >= taker.level + LEVELS_APART => Ground::ShortWork,
+            None if equal && run.level >= taker.pauses_from() => Ground::ShortWork,
             Some(Footing::Rival(spare)) if equal && claim.charge() <= spare => Ground::FairShare,
             _ => return None,
         };
-        (claim.team == taker.team || !self.teams.is_covered(claim, self.claims, self.now)).then_some(ground)
+        let exposed = claim.team == taker.team || !self.teams.is_covered(claim, self.now);
+        (exposed && !(taker.bounced && self.gives_up_shelter(claim))).then_some(ground)
+    }
+
+    /// Whether the taker would replace work that quota protects, its team's or its department's, with work that it
+    /// does not. An outsider could then preempt the taker, the victim take its quota back, and so on for ever. So a
+    /// job that keeps being preempted loses this right.
+    fn gives_up_shelter(&self, claim: &Claim) -> bool {
+        let (teams, taker) = (self.teams, &self.taker);
+        let mut shared =
+            teams.lineage(claim.team).skip(1).filter(|team| teams.lineage(taker.team).any(|own| own == *team));
+        let stops_sheltering = |team: TeamId| {
+            team != Teams::ROOT
+                && teams[team].excess().is_zero()
+                && !teams[team].excess_with(taker.charge - claim.charge()).is_zero()
+        };
+        !taker.covered
+            && ((claim.team == taker.team && teams.is_covered(claim, self.now)) || shared.any(stops_sheltering))
     }
 
     pub fn ground(&self, claim: &Claim) -> Option<Ground> {
@@ -99,22 +124,30 @@ impl<'a> Rights<'a> {
 
     /// Whether victims that are each legal are legal together: no team gives more than it has to spare.
     pub fn allow_together(&self, victims: &[(&Claim, Ground)]) -> bool {
-        let taken = |(claim, ground): &&(&Claim, Ground)| match ground {
-            Ground::FairShare => true,
-            Ground::Reclaim => !self.taker.covered && claim.team != self.taker.team,
-            _ => false,
+        // A covered taker may have any uncovered job.
+        let is_bounded = |(claim, _): &&(&Claim, Ground)| {
+            !self.taker.covered && claim.team != self.taker.team && claim.active().is_some()
         };
-        victims.iter().filter(taken).all(|(claim, _)| {
-            let side = |team: TeamId| (team != self.taker.team).then(|| self.teams.parting(self.taker.team, team).1);
-            let giver = side(claim.team);
-            let charges =
-                || victims.iter().filter(|(other, _)| side(other.team) == giver).map(|(other, _)| other.charge());
+        let side = |claim: &Claim| self.teams.parting(self.taker.team, claim.team).1;
+        victims.iter().filter(is_bounded).all(|(claim, ground)| {
+            let giver = side(claim);
+            let charges = || {
+                victims
+                    .iter()
+                    .filter(is_bounded)
+                    .filter(|(other, _)| side(other) == giver)
+                    .map(|(other, _)| other.charge())
+            };
             let total: MilliGpus = charges().sum();
-            match (self.footing(claim.team), giver) {
-                (Footing::Rival(spare), _) => total <= spare,
-                // The giver must still be over its quota when the last of them goes.
-                (_, Some(giver)) => total - charges().max().unwrap_or_default() < self.teams[giver].excess(),
-                (_, None) => true,
+            match (ground, self.footing(claim.team)) {
+                (Ground::Defragment, _) => true,
+                (Ground::FairShare, Footing::Rival(spare)) => total <= spare,
+                // No victim may be left able to return within its department's quota, and so to take the room back.
+                _ => {
+                    total == claim.charge()
+                        || giver == claim.team
+                        || total - charges().min().unwrap_or_default() < self.teams[giver].excess()
+                }
             }
         })
     }
@@ -141,14 +174,14 @@ impl<'a> Rights<'a> {
             return 0;
         }
         let own = &teams[taker.team].claims;
-        let lower = own.iter().take_while(|key| key.priority < taker.priority).filter(|key| key.may_be_victim());
-        let equal = own.range(ClaimKey { priority: taker.priority, order: (0, 0), job: JobId(0) }..);
-        let longer =
-            equal.take_while(|key| key.priority == taker.priority && key.level() >= Some(taker.level + LEVELS_APART));
+        let lower = own.keys().take_while(|key| key.priority < taker.priority).filter(|key| key.may_be_victim());
+        let equal =
+            own.range(ClaimKey { priority: taker.priority, order: (0, 0), job: JobId(0) }..).map(|(key, _)| key);
+        let longer = equal.take_while(|key| key.priority == taker.priority && key.level() >= Some(taker.pauses_from()));
         let mut own = lower.chain(longer).map(|key| &claims[key.job]);
 
         let gives = |giver: &&TeamId| {
-            let lowest = teams[**giver].claims.first().map_or(i32::MAX, |key| key.priority);
+            let lowest = teams[**giver].claims.first_key_value().map_or(i32::MAX, |(key, _)| key.priority);
             **giver != taker.team
                 && match self.footing(**giver) {
                     Footing::Owner => true,
@@ -161,8 +194,8 @@ impl<'a> Rights<'a> {
             std::cmp::Reverse((teams[*giver].excess().as_gpus() / teams[*giver].weight).to_bits())
         });
         let mut others = givers.into_iter().flat_map(|giver| {
-            let cover = teams.cover(giver, claims, self.now, Span::ZERO);
-            let keys = teams[giver].claims.iter().filter(|key| key.may_be_victim());
+            let cover = teams.cover(giver, self.now, Span::ZERO);
+            let keys = teams[giver].claims.keys().filter(|key| key.may_be_victim());
             keys.filter(move |key| cover.uncovered.binary_search(&key.job).is_ok()).map(|key| &claims[key.job])
         });
         // In turn, so that a search that is cut short has seen some of each.

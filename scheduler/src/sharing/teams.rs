@@ -3,7 +3,7 @@
 //! Jobs live only in leaves. A team with children gets one more, hidden, for its own jobs and for the quota that it
 //! has not handed down.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::Rank;
-use super::cover::Cover;
+use super::cover::{Cover, Stake};
 use crate::claim::Claim;
 use crate::placement::ShapeId;
 
@@ -61,10 +61,13 @@ pub struct Team {
     pub waiting: usize,
 
     pub held_parts: Parts,
-    pub claims: BTreeSet<ClaimKey>,
+    pub claims: BTreeMap<ClaimKey, Stake>,
     pub cover: RefCell<Option<Arc<Cover>>>,
     /// Each user's first queued job.
-    pub leads: BTreeSet<(Rank, UserId)>,
+    pub leads: BTreeSet<(Rank, UserId, ShapeId)>,
+    /// The first of those, and whether quota may cover any queued job. Every pass asks both of every team.
+    pub lead: Option<Rank>,
+    pub may_cover: Cell<Option<bool>>,
     /// How many queued jobs there are of each size, and how many of them say `never`.
     pub waiting_sizes: BTreeMap<MilliGpus, u32>,
     pub waiting_never: usize,
@@ -255,7 +258,7 @@ impl Teams {
     }
 
     pub fn add_claim(&mut self, claim: &Claim) {
-        self[claim.team].claims.insert(ClaimKey::of(claim));
+        self[claim.team].claims.insert(ClaimKey::of(claim), Stake::of(claim));
         self.update_cover(claim);
         self.account(claim, |held, gpus| held + gpus);
     }
@@ -268,6 +271,7 @@ impl Teams {
 
     fn account(&mut self, claim: &Claim, change: impl Fn(MilliGpus, MilliGpus) -> MilliGpus) {
         let charge = claim.charge();
+        self[claim.team].may_cover.set(None);
         self[claim.user].held = change(self[claim.user].held, charge);
         for (part, gpus) in &claim.charges {
             let held = &mut self[claim.team].held_parts[usize::from(*part)];
@@ -293,6 +297,8 @@ impl Teams {
         }
         self.past_use_as_of = Some(now);
         self.teams.iter_mut().for_each(|team| team.past_use = 0.0);
+        // Unsaved work has grown since, which can reorder what quota covers.
+        self.teams.iter().for_each(|team| team.may_cover.set(None));
         for (team, user, usage) in state.usages() {
             let Some(&leaf) = self.leaves.get(team) else { continue };
             let average = usage.average(now, state.config().policy.half_life);

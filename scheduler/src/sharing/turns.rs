@@ -78,7 +78,7 @@ impl Contender {
         }
         let members: BinaryHeap<Self> =
             team.children.iter().filter_map(|child| Self::team(*child, teams, by_share, takes_part)).collect();
-        let rank = members.peek().map(|best| best.rank).or(team.leads.first().map(|(rank, _)| *rank))?;
+        let rank = members.peek().map(|best| best.rank).or(team.lead)?;
         Some(Self {
             key: key(rank, team_share(id, teams, by_share)),
             rank,
@@ -88,11 +88,9 @@ impl Contender {
         })
     }
 
-    fn user(id: UserId, teams: &Teams, after: Bound<(Rank, ShapeId)>) -> Option<Self> {
-        let user = &teams[id];
-        let &(rank, shape) = user.heads.range((after, Bound::Unbounded)).next()?;
-        let key = key(rank, [user.held.as_gpus() + user.past_use, 0.0]);
-        Some(Self { key, rank, who: Who::User(id, shape), members: BinaryHeap::new(), passed_over: 0 })
+    fn user(id: UserId, teams: &Teams, (rank, shape): (Rank, ShapeId)) -> Self {
+        let key = key(rank, [teams[id].held.as_gpus() + teams[id].past_use, 0.0]);
+        Self { key, rank, who: Who::User(id, shape), members: BinaryHeap::new(), passed_over: 0 }
     }
 
     fn current(&mut self, teams: &Teams) -> Option<(Line, Rank)> {
@@ -103,7 +101,7 @@ impl Contender {
                     self.members = teams[id]
                         .leads
                         .iter()
-                        .filter_map(|(_, user)| Self::user(*user, teams, Bound::Unbounded))
+                        .map(|&(rank, user, shape)| Self::user(user, teams, (rank, shape)))
                         .collect();
                 }
                 self.members.peek_mut()?.current(teams)
@@ -116,8 +114,8 @@ impl Contender {
         let id = match self.who {
             Who::Team(id) => id,
             Who::User(user, shape) => {
-                let next = Self::user(user, teams, Bound::Excluded((self.rank, shape)));
-                return next.map(|next| *self = next).is_some();
+                let next = teams[user].heads.range((Bound::Excluded((self.rank, shape)), Bound::Unbounded)).next();
+                return next.map(|next| *self = Self::user(user, teams, *next)).is_some();
             }
         };
         if let Some(mut best) = self.members.peek_mut()

@@ -10,6 +10,7 @@ pub struct Nodes {
     /// By node id. Empty for nodes that this queue may not use.
     loads: Vec<Option<(Shared<Node>, Load)>>,
     by_free: BTreeSet<(usize, NodeId)>,
+    clusters: BTreeSet<Name>,
 }
 
 fn idle_gpus(node: &Node, load: &Load) -> usize {
@@ -25,6 +26,7 @@ impl Nodes {
             self.by_free.remove(&(idle_gpus(&before, &load), node.id));
         }
         if node.takes_work() {
+            self.clusters.insert(node.spec.cluster.clone());
             self.by_free.insert((idle_gpus(node, &load), node.id));
             self.loads[node.id.index()] = Some((node.clone(), load));
         }
@@ -64,7 +66,7 @@ impl Nodes {
         empty
     }
 
-    fn best_slot(&self, demand: &Demand, role: &Role, cluster: Option<&Name>) -> Option<(Slot, Name)> {
+    fn best_slot(&self, demand: &Demand, role: &Role, cluster: &Name) -> Option<Slot> {
         let least = role.gpus.0 as usize / 1000;
         self.by_free.range((least, NodeId(0))..).find_map(|(_, id)| {
             let (node, load) = self.loads[id.index()].as_ref()?;
@@ -72,23 +74,26 @@ impl Nodes {
             let usable =
                 node.fit_gpus().iter().filter(has_room).filter(|gpu| demand.accepts_gpu(&node.spec.gpus[*gpu]));
             let gpus: GpuSet = usable.take(role.gpus.devices()).collect();
-            let suits = demand.objection_to(&node.spec).is_none()
-                && cluster.is_none_or(|cluster| *cluster == node.spec.cluster);
+            let suits = demand.objection_to(&node.spec).is_none() && *cluster == node.spec.cluster;
             (suits && gpus.len() == role.gpus.devices() && load.has_room(&node.spec, role, gpus))
-                .then(|| (Slot { node: *id, gpus }, node.spec.cluster.clone()))
+                .then_some(Slot { node: *id, gpus })
         })
     }
 
     /// Takes the room if the whole gang fits.
     pub fn place(&mut self, demand: &Demand) -> Option<Vec<Slot>> {
+        let clusters: Vec<Name> = self.clusters.iter().cloned().collect();
+        clusters.iter().find_map(|cluster| self.place_in(cluster, demand))
+    }
+
+    fn place_in(&mut self, cluster: &Name, demand: &Demand) -> Option<Vec<Slot>> {
         let mut workers: Vec<(usize, &Role)> = demand.workers().enumerate().collect();
         workers.sort_by_key(|(_, role)| std::cmp::Reverse(role.gpus));
-        let (mut placed, mut cluster) = (Vec::new(), None);
+        let mut placed = Vec::new();
         for &(rank, role) in &workers {
-            let Some((slot, in_cluster)) = self.best_slot(demand, role, cluster.as_ref()) else { break };
+            let Some(slot) = self.best_slot(demand, role, cluster) else { break };
             self.change(slot.node, |load| load.add(role, slot.gpus));
             placed.push((rank, role, slot));
-            cluster = Some(in_cluster);
         }
         if placed.len() < workers.len() {
             placed.into_iter().for_each(|(_, role, slot)| self.change(slot.node, |load| load.remove(role, slot.gpus)));

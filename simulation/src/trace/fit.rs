@@ -42,6 +42,7 @@ impl Trace {
                 team: job.team,
                 submit: job.submit,
                 duration: job.duration,
+                member_durations: Box::default(),
                 submission,
                 after: Vec::new(),
             });

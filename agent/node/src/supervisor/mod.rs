@@ -169,5 +169,9 @@ fn watch(dir: &WorkerDir, orders: &Orders, first: Pid, terminated: &AtomicBool, 
     };
     // A worker that exits cleanly because its machine is going down has not succeeded, nor failed.
     let interrupted = signalled.is_some() || terminated.load(Ordering::Relaxed);
-    if interrupted && !asked_by_leader { Exit::Lost } else { exit }
+    match exit {
+        _ if interrupted && !asked_by_leader => Exit::Lost,
+        Exit::Code(0) if interrupted => Exit::Obeyed,
+        exit => exit,
+    }
 }

@@ -105,7 +105,7 @@ impl Tree {
         self.kill_cgroup();
         for _ in (0..100).take_while(|_| !is_reused()) {
             let left = processes().filter(|process| process.session == self.session);
-            if left.map(|process| process::kill_process(process.pid, Signal::KILL)).count() == 0 {
+            if left.filter(|process| process::kill_process(process.pid, Signal::KILL).is_ok()).count() == 0 {
                 break;
             }
             std::thread::sleep(Duration::from_millis(10));

@@ -44,6 +44,7 @@ impl TryFrom<v1::Report> for Report {
             Sent::Signal(signal) => News::Ended(Exit::Signal(signal)),
             Sent::NeverStarted(_) => News::Ended(Exit::NeverStarted),
             Sent::Refused(reason) => News::Ended(Exit::Refused(one_line(reason))),
+            Sent::Obeyed(_) => News::Ended(Exit::Obeyed),
             Sent::Lost(_) => News::Ended(Exit::Lost),
         };
         Ok(Self { worker: report.worker.unwrap_or_default().into(), news })
@@ -61,6 +62,7 @@ impl From<&Report> for v1::Report {
             News::Ended(Exit::Signal(signal)) => Sent::Signal(*signal),
             News::Ended(Exit::NeverStarted) => Sent::NeverStarted(true),
             News::Ended(Exit::Refused(reason)) => Sent::Refused(reason.to_string()),
+            News::Ended(Exit::Obeyed) => Sent::Obeyed(true),
             News::Ended(Exit::Lost) => Sent::Lost(true),
         };
         Self { worker: Some(report.worker.into()), news: Some(news) }

@@ -79,7 +79,11 @@ fn attempt(attempt: &Attempt, state: &State) -> v1::Attempt {
         emulated: state.node(worker.slot.node).is_some_and(|node| node.spec.emulated),
         started: worker.running,
         ended: worker.exit.is_some(),
-        exit_code: if let Some(Exit::Code(code)) = worker.exit { Some(code) } else { None },
+        exit_code: if let Some(Exit::Code(code)) = worker.exit {
+            Some(code)
+        } else {
+            (worker.exit == Some(Exit::Obeyed)).then_some(0)
+        },
         signal: if let Some(Exit::Signal(signal)) = worker.exit { Some(signal) } else { None },
     };
     v1::Attempt {

@@ -1,8 +1,8 @@
 use std::collections::BTreeMap;
 
 use muster_ledger::{
-    ArraySpec, Bytes, Demand, Dependency, Environment, Invalid, JobId, JobSpec, Launch, MilliCpus, MilliGpus, Role,
-    Selector, Submission,
+    ArraySpec, Bytes, Demand, Dependency, Environment, Invalid, JobId, JobSpec, Launch, MilliCpus, MilliGpus, Packed,
+    Role, Selector, Submission,
 };
 
 use super::{name, names, parsed, span, text, texts, thousandths};
@@ -69,7 +69,6 @@ impl TryFrom<v1::JobSpec> for Submission {
         let launch = Launch {
             command: job.command,
             directory: name(job.directory),
-            inherited: None,
             env: Environment(job.env),
             stop_signal: parsed("stop_signal", &job.stop_signal)?.unwrap_or_default(),
             signal_to: parsed("signal_to", &job.signal_to)?.unwrap_or_default(),
@@ -87,7 +86,8 @@ impl TryFrom<v1::JobSpec> for Submission {
             retries: job.retries,
             on_lost: parsed("on_lost", &job.on_lost)?.unwrap_or_default(),
             grace: span("grace", job.grace)?.unwrap_or(usual.grace),
-            launch,
+            inherited: None,
+            launch: Packed::new(&launch),
         };
         let dependencies =
             |ids: Vec<u64>, must_succeed| ids.into_iter().map(move |id| Dependency { job: JobId(id), must_succeed });
@@ -100,7 +100,7 @@ impl TryFrom<v1::JobSpec> for Submission {
 /// Leaves out the job's own environment variables.
 impl From<&JobSpec> for v1::JobSpec {
     fn from(spec: &JobSpec) -> Self {
-        let JobSpec { demand, launch, .. } = spec;
+        let (demand, launch) = (&spec.demand, spec.launch.unpack());
         let role = |role: &Role| {
             let command = role.name.as_ref().and_then(|name| launch.role_commands.get(name));
             v1::Role { command: command.cloned().unwrap_or_default(), ..role.into() }
@@ -144,7 +144,7 @@ impl From<Submission> for v1::JobSpec {
         };
         let array = array.map(spelled).unwrap_or_default();
         Self {
-            env: spec.launch.env.0.clone(),
+            env: spec.launch.unpack().env.0,
             array,
             after: ids(true),
             after_any: ids(false),

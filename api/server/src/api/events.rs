@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_consensus::{EventBatch, View};
-use muster_ledger::{Event, JobEvent, JobId, State};
+use muster_ledger::{Command, Entry, Event, JobEvent, JobId, State};
 use muster_proto::{convert, v1};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -111,4 +111,32 @@ pub async fn list(api: &Api, request: v1::ListEventsRequest) -> Result<v1::ListE
         Ok(v1::ListEventsResponse { events: events.into_iter().take(limit).rev().collect(), index: view.applied })
     })
     .await
+}
+
+pub async fn export(api: &Api) -> Result<Stream<v1::HistoryPart>, Status> {
+    api.read(None).await?;
+    if api.replica.lookup().missing_through().is_some() {
+        return Err(still_fetching());
+    }
+    let (replica, (sender, stream)) = (api.replica.clone(), mpsc::channel(2));
+    tokio::task::spawn_blocking(move || {
+        let mut part = v1::HistoryPart::default();
+        let replayed = replica.replay(|entry, applied, _| {
+            // What was rejected for want of an environment would be accepted without one, so it must stay out.
+            if applied.events.is_empty() || sender.is_closed() {
+                return;
+            }
+            let mut entry = Entry { request_id: None, ..entry.clone() };
+            if let Command::Submit(batch) = &mut entry.command {
+                batch.environment = None;
+                batch.jobs.iter_mut().for_each(|job| (job.spec.inherited, job.spec.launch) = Default::default());
+            }
+            part.entries.push(muster_ledger::encode(&entry));
+            if part.entries.len() >= ENTRIES_PER_READ {
+                _ = sender.blocking_send(Ok(std::mem::take(&mut part)));
+            }
+        });
+        _ = sender.blocking_send(replayed.map(|_| part).map_err(unreadable));
+    });
+    Ok(ReceiverStream::new(stream))
 }

@@ -9,7 +9,7 @@ use tonic::Status;
 
 use super::{Api, off_thread, request_id};
 
-async fn silent_nodes(api: &Api) -> Result<BTreeSet<NodeId>, Status> {
+pub async fn silent_nodes(api: &Api) -> Result<BTreeSet<NodeId>, Status> {
     api.leading.term().await?.ask(|leader, _, _| leader.silent_nodes().into_iter().collect()).await
 }
 

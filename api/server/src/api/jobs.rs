@@ -1,5 +1,7 @@
 use muster_ledger::{Command, Job, JobId, Principal, Shared, State};
 use muster_proto::{convert, v1};
+use muster_scheduler::{Estimate, Reason};
+use muster_simulation::{FORECAST_ASSUMES, PastRuns, forecast_start};
 use tonic::Status;
 
 use super::{Api, off_thread, request_id, still_fetching, unreadable};
@@ -9,6 +11,7 @@ const MAX_PAGE_SIZE: usize = 5000;
 /// A page ends after this many jobs have been looked at, or this many workers listed, however few it holds.
 const JOBS_SCANNED: usize = 200_000;
 const WORKERS_LISTED: usize = 100_000;
+const RUNS_RECALLED: usize = 2000;
 const AHEAD_LISTED: usize = 100;
 
 pub fn describe(api: &Api, state: &State, id: JobId) -> Result<v1::Job, Status> {
@@ -95,10 +98,32 @@ fn matches(filter: &v1::ListJobsRequest, job: &Job, state: &State) -> bool {
 
 pub async fn explain(api: &Api, request: v1::ExplainJobRequest) -> Result<v1::Explanation, Status> {
     let (reading, id, reader) = (api.read(request.at).await?, JobId(request.id), api.clone());
+    let (view, is_past) = (reading.view.clone(), reading.is_past);
     let explained = api.ask_scheduler(reading, move |scheduler, state, now| {
         reader.find_job(state, id).map(|job| (scheduler.explain(state, &job, now), now))
     });
-    let (explanation, now) = explained.await??;
+    let (mut explanation, now) = explained.await??;
+    if !matches!(
+        explanation.reason,
+        Reason::NotWaiting | Reason::Starting | Reason::Held | Reason::NodeLost | Reason::NoFit | Reason::Victims
+    ) {
+        let silent = if is_past { Vec::new() } else { Vec::from_iter(super::fleet::silent_nodes(api).await?) };
+        let api = api.clone();
+        let start = off_thread(move || {
+            let recent = api
+                .replica
+                .lookup()
+                .ended_jobs(view.state.last_job())
+                .take(RUNS_RECALLED)
+                .collect::<Result<Vec<Job>, _>>()
+                .map_err(unreadable)?;
+            let mut past = PastRuns::default();
+            recent.iter().rev().filter(|job| view.state.job(job.id).is_none()).for_each(|job| past.record(job));
+            Ok(forecast_start(&view.state, now, id, &silent, &past))
+        });
+        let forecast = start.await?.map(|start| Estimate { start, assumes: FORECAST_ASSUMES.to_owned() });
+        explanation.estimate = forecast.or(explanation.estimate);
+    }
     Ok(v1::Explanation {
         id: id.0,
         reason: explanation.summary,

@@ -111,6 +111,7 @@ impl Api {
 #[tonic::async_trait]
 impl muster_server::Muster for Api {
     type LogsStream = Stream<v1::LogChunk>;
+    type ExportHistoryStream = Stream<v1::HistoryPart>;
     type WatchStream = Stream<v1::WatchResponse>;
 
     async fn submit(&self, request: Request<v1::SubmitRequest>) -> Reply<v1::SubmitResponse> {
@@ -158,6 +159,10 @@ impl muster_server::Muster for Api {
 
     async fn list_events(&self, request: Request<v1::ListEventsRequest>) -> Reply<v1::ListEventsResponse> {
         events::list(self, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn export_history(&self, _: Request<v1::ExportHistoryRequest>) -> Reply<Self::ExportHistoryStream> {
+        events::export(self).await.map(Response::new)
     }
 
     async fn list_nodes(&self, request: Request<v1::ListNodesRequest>) -> Reply<v1::ListNodesResponse> {

@@ -72,7 +72,7 @@ async fn propose(
     // What is too large must be refused before it is in the log for good.
     environment.check().map_err(invalid)?;
     let inherited = (!environment.0.is_empty()).then(|| ContentId::of(&environment));
-    jobs.iter_mut().for_each(|job| job.spec.launch.inherited = inherited);
+    jobs.iter_mut().for_each(|job| job.spec.inherited = inherited);
     let term = api.leading.term().await?;
     let notes = notes_for(&api.replica.view().state, &jobs);
     loop {

@@ -14,7 +14,7 @@ pub fn desired(view: &View, node: NodeId) -> v1::Desired {
         match assignment {
             Assignment::Stop(worker) => desired.stop.push(worker.into()),
             Assignment::Start(worker, job) => {
-                let inherited = job.spec.launch.inherited.and_then(|id| {
+                let inherited = job.spec.inherited.and_then(|id| {
                     if !included.contains(&id) {
                         desired.environments.push(v1::Environment { variables: state.environment(id)?.0.clone() });
                         included.push(id);
@@ -34,22 +34,23 @@ fn launch(state: &State, id: WorkerId, job: &Job, inherited: Option<usize>) -> O
     let (node, first_node) = (state.node(slot.node)?, state.node(attempt.workers[0].slot.node)?);
     let gpus = slot.gpus.iter().map(|gpu| node.spec.gpus[gpu].uuid.clone()).collect();
     let text = |name: &Option<Name>| name.as_deref().unwrap_or_default().to_owned();
+    let launch = spec.launch.unpack();
     Some(v1::Launch {
         worker: Some((&KnownWorker { id, gpus, size: role.clone() }).into()),
-        command: spec.command_of(role).to_vec(),
-        directory: text(&spec.launch.directory),
+        command: launch.command_of(role).to_vec(),
+        directory: text(&launch.directory),
         inherited: inherited.map(|position| position as u32),
-        env: spec.launch.env.0.clone(),
+        env: launch.env.0.clone(),
         job_name: spec.name.to_string(),
         workers: attempt.workers.len() as u32,
         master_address: first_node.spec.address.to_string(),
         master_port: attempt.port.map(Into::into),
-        checkpoint_dir: text(&spec.launch.checkpoint_dir),
+        checkpoint_dir: text(&launch.checkpoint_dir),
         resume_from: attempt.resume_from.as_deref().map(str::to_owned),
         array_id: job.member.map(|member| member.array.0),
         array_index: job.member.map(|member| member.index),
-        stop_signal: spec.launch.stop_signal.to_string(),
-        signal_to: spec.launch.signal_to.to_string(),
+        stop_signal: launch.stop_signal.to_string(),
+        signal_to: launch.signal_to.to_string(),
         grace: spec.grace.as_seconds(),
     })
 }

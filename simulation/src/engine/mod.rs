@@ -2,22 +2,25 @@
 //!
 //! At one instant the order is: completions, incidents, submissions, planning.
 
+mod machines;
+
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::BinaryHeap;
 
 use muster_control::{Effect, Input, Leader};
 use muster_ledger::{
-    AttemptId, Batch, Command, Dependency, Entry, Event, Exit, Incarnation, Job, JobEvent, JobId, Name, News, NodeId,
-    OnLost, Outcome, Preempt, Principal, Registration, Rejection, Report, Span, State, StopCause, Submission, Time,
+    Batch, Command, Dependency, Entry, Event, Incarnation, Job, JobEvent, JobId, NodeId, Outcome, Principal,
+    Registration, Rejection, Span, State, StopCause, Submission, Time,
 };
-use muster_manifest::{Fault, Incident};
-use muster_scheduler::Scheduler;
+use muster_manifest::Incident;
+use muster_scheduler::{Planner, Scheduler};
 use rustc_hash::FxHashMap;
 
 use crate::policy::SimPlanner;
 use crate::reference::Reference;
+use crate::workload::Cue;
 use crate::world::Pace;
-use crate::{AttemptOutcome, AttemptRecord, History, JobRecord, PolicyName, Workload, World};
+use crate::{History, PolicyName, Workload, World};
 
 #[derive(Debug, thiserror::Error)]
 pub enum SimulationError {
@@ -25,6 +28,8 @@ pub enum SimulationError {
     Input { what: String, rejection: Rejection },
     #[error("the ledger refused the planner's decision, which is a bug in Muster: {0}")]
     Plan(Rejection),
+    #[error("{0}")]
+    TooLarge(&'static str),
 }
 
 type Result<T> = std::result::Result<T, SimulationError>;
@@ -40,6 +45,8 @@ pub struct Simulation<'a> {
 pub trait Watcher {
     /// Called for each entry, with the states on either side of it if [`Self::wants_states`].
     fn applied(&mut self, _before: Option<&State>, _entry: &Entry, _after: &State) {}
+
+    fn ended(&mut self, _job: &Job) {}
 
     fn wants_states(&self) -> bool {
         false
@@ -61,6 +68,9 @@ impl Simulation<'_> {
 
     pub fn run_watched(self, watcher: &mut dyn Watcher) -> Result<History> {
         let mut state = State::default();
+        if !watcher.wants_states() {
+            state.stop_keeping_digest();
+        }
         let cluster = &self.workload.cluster;
         let registrations = cluster.nodes.iter().map(|node| (format!("node {}", node.name), register(node)));
         for (what, command) in
@@ -74,6 +84,28 @@ impl Simulation<'_> {
             policy => Engine::new(self, Reference::new(policy), state, watcher).run(),
         }
     }
+}
+
+/// Runs the live scheduler on from a state, with no new input.
+pub(crate) fn run_forward(
+    mut state: State,
+    now: Time,
+    unreachable: &[NodeId],
+    remaining: impl Fn(&Job) -> Span,
+    watcher: &mut dyn Watcher,
+) -> Result<History> {
+    state.stop_keeping_digest();
+    let (mut scheduler, workload, world) = (Scheduler::new(&state), Workload::default(), World::default());
+    unreachable.iter().for_each(|node| scheduler.set_reachable(*node, false));
+    let mut engine = Engine::new(
+        Simulation { workload: &workload, world: &world, policy: PolicyName::Muster },
+        scheduler,
+        state.clone(),
+        watcher,
+    );
+    engine.now = engine.now.max(now);
+    state.jobs(..).filter(|job| job.array.is_none()).for_each(|job| engine.adopt(job, remaining(job)));
+    engine.run()
 }
 
 pub(crate) fn register(node: &muster_ledger::NodeSpec) -> Command {
@@ -113,8 +145,7 @@ struct Engine<'a, P> {
 impl<'a, P: SimPlanner> Engine<'a, P> {
     fn new(simulation: Simulation<'a>, planner: P, state: State, watcher: &'a mut dyn Watcher) -> Self {
         let Simulation { workload, world, policy } = simulation;
-        let nodes = state.nodes().map(|node| node.spec.name.clone()).collect();
-        let capacity = state.nodes().flat_map(|node| &node.spec.gpus).map(|gpu| gpu.size()).sum();
+        let history = History::of_fleet(&state);
         Self {
             workload,
             world,
@@ -129,7 +160,7 @@ impl<'a, P: SimPlanner> Engine<'a, P> {
             ids: vec![JobId(0); workload.jobs.len()],
             succeeded: FxHashMap::default(),
             has_dependencies: workload.jobs.iter().any(|job| !job.after.is_empty()),
-            history: History { nodes, capacity, jobs: Vec::with_capacity(workload.jobs.len()), attempts: Vec::new() },
+            history,
         }
     }
 
@@ -140,8 +171,17 @@ impl<'a, P: SimPlanner> Engine<'a, P> {
         let mut incidents: Vec<&Incident> = self.workload.incidents.iter().collect();
         incidents.sort_by_key(|incident| incident.at);
         let mut incidents = incidents.into_iter().peekable();
+        let mut cues: Vec<&(Time, Cue)> = self.workload.cues.iter().collect();
+        cues.sort_by_key(|(at, _)| *at);
+        let mut cues = cues.as_slice();
         loop {
             self.deliver_exits();
+            let due;
+            (due, cues) = cues.split_at(cues.partition_point(|(at, _)| *at <= self.now));
+            // A job may be cancelled in the instant that it is submitted, to a team that is made in that instant too.
+            let names_job =
+                |(_, cue): &&&(Time, Cue)| matches!(cue, Cue::Command(Command::Cancel(_) | Command::Amend { .. }));
+            due.iter().filter(|cue| !names_job(cue)).for_each(|(_, cue)| self.follow(cue));
             while let Some(incident) = incidents.next_if(|incident| incident.at <= self.now) {
                 self.suffer(incident)?;
             }
@@ -149,11 +189,13 @@ impl<'a, P: SimPlanner> Engine<'a, P> {
                 self.submit(position)?;
                 submitted += 1;
             }
+            due.iter().filter(names_job).for_each(|(_, cue)| self.follow(cue));
             self.lead()?;
             let next = [
                 self.exits.peek().map(|Reverse((at, ..))| *at),
                 incidents.peek().map(|incident| incident.at),
                 order.get(submitted).map(|position| jobs[*position].submit),
+                cues.first().map(|(at, _)| *at),
                 self.leader.next_wake(),
             ];
             match next.into_iter().flatten().min() {
@@ -205,6 +247,7 @@ impl<'a, P: SimPlanner> Engine<'a, P> {
             }
         }
         for job in &applied.ended {
+            self.watcher.ended(job);
             let finished = job.end.as_ref().is_some_and(|end| end.ending == muster_ledger::Ending::Succeeded);
             if let Some(progress) = self.live.remove(&job.id) {
                 self.history.jobs[progress.record].finished = finished.then_some(self.now);
@@ -224,7 +267,8 @@ impl<'a, P: SimPlanner> Engine<'a, P> {
         let spec = &mut submission.spec;
         spec.grace = spec.grace.max(self.world.stop_time);
         if self.workload.fits_time_limits {
-            let slowest = self.world.pace(true, true).time_for(job.duration + self.world.restart_cost);
+            let longest = job.member_durations.iter().max().unwrap_or(&job.duration);
+            let slowest = self.world.pace(true, true).time_for(*longest + self.world.restart_cost);
             spec.time_limit =
                 spec.time_limit.filter(|_| self.policy.uses_time_limits()).map(|limit| limit.max(slowest));
         }
@@ -236,147 +280,15 @@ impl<'a, P: SimPlanner> Engine<'a, P> {
         let id = JobId(self.state.last_job().0 + 1);
         self.ids[position] = id;
         match &job.submission.array {
-            None => self.track(id, position, job.name.clone()),
+            None => self.track(id, position, job.name.clone(), job.duration),
             Some(array) => {
-                for (member, index) in (id.0 + 1..).zip(&array.indices) {
-                    self.track(JobId(member), position, format!("{}[{index}]", job.name).into());
+                let durations = job.member_durations.iter().chain(std::iter::repeat(&job.duration));
+                for ((member, index), duration) in (id.0 + 1..).zip(&array.indices).zip(durations) {
+                    self.track(JobId(member), position, format!("{}[{index}]", job.name).into(), *duration);
                 }
             }
         }
         let result = self.apply(Principal::User(job.user.clone()), Command::Submit(batch));
         result.map(drop).map_err(|rejection| SimulationError::Input { what: format!("job {}", job.name), rejection })
-    }
-
-    fn track(&mut self, id: JobId, position: usize, name: Name) {
-        let job = &self.workload.jobs[position];
-        let (spec, duration) = (&job.submission.spec, job.duration);
-        self.live.insert(
-            id,
-            Progress { record: self.history.jobs.len(), remaining: duration, attempt: None, generation: 0 },
-        );
-        let (team, demand) = (job.team.clone(), spec.demand.clone());
-        self.history.jobs.push(JobRecord {
-            name,
-            team,
-            demand,
-            submit: self.now,
-            duration,
-            first_start: None,
-            finished: None,
-        });
-        self.leader.planner.foretell(id, duration);
-    }
-
-    fn begin_attempt(&mut self, id: JobId) {
-        let Some((job, progress)) = self.state.job(id).zip(self.live.get_mut(&id)) else { return };
-        let Some(attempt) = job.live_attempt() else { return };
-        let nodes: Box<[NodeId]> = attempt.workers.iter().map(|worker| worker.slot.node).collect();
-        let topology = |node: &NodeId| self.state.node(*node).map(|node| &node.spec.topology);
-        let spread = self.world.spread_slowdown > 0 && nodes.iter().any(|node| topology(node) != topology(&nodes[0]));
-        let pace = self.world.pace(job.spec.preempt == Preempt::Checkpoint, spread);
-        let end = self.now + pace.time_for(progress.remaining);
-        progress.attempt = Some((self.history.attempts.len(), pace));
-        self.exits.push(Reverse((end, id, progress.generation)));
-        self.history.jobs[progress.record].first_start.get_or_insert(self.now);
-        let (job, number, outcome) = (progress.record, attempt.number, AttemptOutcome::Finished);
-        self.history.attempts.push(AttemptRecord {
-            job,
-            number,
-            nodes,
-            start: self.now,
-            end,
-            outcome,
-            work_lost: Span::ZERO,
-        });
-    }
-
-    /// The attempt makes no more progress, and its workers exit when they have stopped.
-    fn interrupt(&mut self, id: JobId, cause: &StopCause) {
-        let Some(progress) = self.live.get_mut(&id) else { return };
-        let Some((position, pace)) = progress.attempt.take() else { return };
-        let attempt = &mut self.history.attempts[position];
-        let (outcome, stop_time) = match cause {
-            StopCause::Preempted { .. } => (AttemptOutcome::Preempted, self.world.stop_time),
-            StopCause::TimeLimit => (AttemptOutcome::TimedOut, Span::ZERO),
-            _ => (AttemptOutcome::Failed, Span::ZERO),
-        };
-        let ran = self.now - attempt.start;
-        let saves = self.state.job(id).is_some_and(|job| job.spec.preempt == Preempt::Checkpoint);
-        let kept = if outcome == AttemptOutcome::Preempted { pace.work_in(ran) } else { pace.saved_in(ran) };
-        (attempt.end, attempt.outcome) = (self.now + stop_time, outcome);
-        attempt.work_lost = pace.work_in(ran) - if saves { kept } else { Span::ZERO };
-        let left = if saves { progress.remaining - kept } else { self.history.jobs[progress.record].duration };
-        progress.remaining = left + self.world.restart_cost;
-        progress.generation += 1;
-        self.exits.push(Reverse((attempt.end, id, progress.generation)));
-        self.leader.planner.foretell(id, progress.remaining);
-    }
-
-    fn deliver_exits(&mut self) {
-        while let Some(&Reverse((at, id, generation))) = self.exits.peek() {
-            let expected = self.live.get_mut(&id).filter(|progress| progress.generation == generation);
-            if let Some(progress) = expected {
-                if at > self.now {
-                    return;
-                }
-                let exit = if progress.attempt.take().is_some() { Exit::Code(0) } else { Exit::Signal(15) };
-                self.exits.pop();
-                self.end_workers(id, None, &exit);
-            } else {
-                self.exits.pop();
-            }
-        }
-    }
-
-    /// Reports the end of a job's workers, on one node or on all that are not lost.
-    fn end_workers(&mut self, id: JobId, only_on: Option<NodeId>, exit: &Exit) {
-        let Some(job) = self.state.job(id) else { return };
-        let Some(attempt) = job.live_attempt() else { return };
-        let mut by_node = BTreeMap::<NodeId, Vec<Report>>::new();
-        for (rank, worker) in attempt.workers.iter().enumerate() {
-            if worker.holds_room() && only_on.is_none_or(|node| node == worker.slot.node) {
-                let worker_id = AttemptId { job: id, number: attempt.number }.worker(rank);
-                by_node
-                    .entry(worker.slot.node)
-                    .or_default()
-                    .push(Report { worker: worker_id, news: News::Ended(exit.clone()) });
-            }
-        }
-        for (node, reports) in by_node {
-            let node = self.history.nodes[node.index()].clone();
-            _ = self.apply(
-                Principal::Executor(node.clone()),
-                Command::Report { node, incarnation: Incarnation(0), reports },
-            );
-        }
-    }
-
-    fn suffer(&mut self, Incident { node: name, fault, .. }: &Incident) -> Result<()> {
-        let refused = |rejection| SimulationError::Input { what: format!("the event on {name}"), rejection };
-        let node = self.state.node_named(name).cloned().ok_or_else(|| refused(Rejection::NoSuchNode(name.clone())))?;
-        let verdict = |gpu: u8, unfit: Option<&str>| Command::Verdict {
-            node: name.clone(),
-            gpu: Some(gpu),
-            unfit: unfit.map(Name::from),
-        };
-        let commands = match *fault {
-            Fault::NodeDown => {
-                // Unlike the live system, this world knows that the workers died. Only `on_lost: wait` must doubt it.
-                let requeues = |job: &&muster_ledger::Shared<Job>| job.spec.on_lost == OnLost::Requeue;
-                let jobs = self
-                    .state
-                    .workers_on(node.id)
-                    .filter_map(|worker| self.state.job(worker.attempt.job).filter(requeues));
-                for job in jobs.map(|job| job.id).collect::<Vec<_>>() {
-                    self.end_workers(job, Some(node.id), &Exit::Lost);
-                }
-                vec![Command::NodeLost(name.clone())]
-            }
-            Fault::NodeUp if node.presence == muster_ledger::Presence::Present => Vec::new(),
-            Fault::NodeUp => vec![Command::DeclareDead(name.clone()), register(&node.spec)],
-            Fault::GpuDown(gpu) => vec![verdict(gpu, Some("simulated fault"))],
-            Fault::GpuUp(gpu) => vec![verdict(gpu, None)],
-        };
-        commands.into_iter().try_for_each(|command| self.apply(Principal::Leader, command).map(drop).map_err(refused))
     }
 }
