@@ -5,6 +5,7 @@ use std::io;
 use std::ops::{Bound, RangeBounds};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
@@ -22,15 +23,26 @@ const BYTES_PER_CALL: usize = 2 << 20;
 pub struct Log {
     store: Arc<Store>,
     flushes: mpsc::Sender<IOFlushed<Types>>,
+    /// After `flushes`, so that the thread has been told to end by the time that it is waited for.
+    _syncer: Arc<Syncer>,
     /// How many bytes have been appended since the last snapshot was asked for.
     pub growth: Arc<AtomicU64>,
+}
+
+/// Waits for the thread that syncs. Left behind, it could close RocksDB while the process is exiting, which aborts.
+struct Syncer(Option<JoinHandle<()>>);
+
+impl Drop for Syncer {
+    fn drop(&mut self) {
+        _ = self.0.take().map(JoinHandle::join);
+    }
 }
 
 impl Log {
     pub fn new(store: Arc<Store>) -> io::Result<Self> {
         let (flushes, requests) = mpsc::channel::<IOFlushed<Types>>();
         let synced = store.clone();
-        std::thread::Builder::new().name("log-sync".to_owned()).spawn(move || {
+        let syncer = std::thread::Builder::new().name("log-sync".to_owned()).spawn(move || {
             while let Ok(first) = requests.recv() {
                 // Only those that asked before the sync began are covered by it.
                 let waiting: Vec<_> = [first].into_iter().chain(requests.try_iter()).collect();
@@ -43,7 +55,7 @@ impl Log {
         })?;
         let since_snapshot = store.log(store.snapshots()?.last().map_or(0, |index| index + 1), u64::MAX);
         let growth = since_snapshot.map(|row| Ok(row?.1.len() as u64)).sum::<io::Result<u64>>()?;
-        Ok(Self { store, flushes, growth: Arc::new(growth.into()) })
+        Ok(Self { store, flushes, _syncer: Arc::new(Syncer(Some(syncer))), growth: Arc::new(growth.into()) })
     }
 
     fn read(&self, first: u64, end: u64, most_bytes: usize) -> io::Result<Vec<EntryOf<Types>>> {

@@ -73,6 +73,19 @@ impl Node {
 
 pub fn parse(bytes: &[u8]) -> Result<Node, Error> {
     let text = decode_exactly(bytes)?;
+    let is_disguised = |line: &str| {
+        line.trim_start_matches([' ', '-']).starts_with('\u{a0}')
+            || line.split_once(':').is_some_and(|(key, rest)| {
+                rest.starts_with('\u{a0}') && !key.trim_start_matches([' ', '-']).contains([' ', '#'])
+            })
+    };
+    if let Some(line) = text.lines().position(is_disguised) {
+        return Err(Error::new(
+            line + 1,
+            "",
+            "has a no-break space, as text pasted from a web page may; type a plain one",
+        ));
+    }
     let (mut open, mut anchors) = (Vec::<(usize, bool, usize, Vec<Node>)>::new(), HashMap::<usize, Node>::new());
     let (mut document, mut aliased_bytes) = (None, 0);
     for event in Parser::new_from_str(&text) {

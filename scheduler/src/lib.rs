@@ -96,6 +96,10 @@ impl Planner for Scheduler {
     }
 
     fn next_wake(&self) -> Option<Time> {
-        if self.backlog.is_pending() { Some(Time::ZERO) } else { self.alarms.first() }
+        if self.backlog.is_pending() {
+            Some(Time::ZERO)
+        } else {
+            self.alarms.first().into_iter().chain(self.backlog.next_rested()).min()
+        }
     }
 }

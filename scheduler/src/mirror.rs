@@ -115,6 +115,7 @@ impl Scheduler {
             self.mirror_job(state, job);
             self.backlog.note_change();
         }
+        self.backlog.end_rests(self.now);
         self.mix.refresh();
         if self.queue.len() > 1 {
             self.teams.refresh_past_use(state, self.now);

@@ -11,7 +11,7 @@ use muster_scheduler::{Planner, Scheduler};
 use serde::Serialize;
 
 use crate::engine::register;
-use crate::trace::{Spelling, Table, TraceError, text_of, unpack};
+use crate::trace::{Decimal, Spelling, Table, TraceError, text_of, unpack};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Packer {
@@ -44,6 +44,7 @@ pub struct Packed {
 /// Each row's numbers, in the order of `columns`, and its text from the column `named`.
 fn read_table<const N: usize>(
     bytes: &[u8],
+    decimal: Option<Decimal>,
     columns: [&str; N],
     named: &str,
 ) -> Result<Vec<(usize, [u64; N], String)>, TraceError> {
@@ -55,10 +56,13 @@ fn read_table<const N: usize>(
     let positions: Vec<usize> =
         columns.iter().map(|name| table.column(&[name])).collect::<Option<_>>().ok_or_else(lacking)?;
     let named = table.column(&[named]);
-    Spelling::settle(None, None, |spelling| {
+    Spelling::settle(&table, decimal, None, |spelling| {
         let mut rows = Vec::new();
         table.each_row(|row, cells| {
             spelling.row.set(row);
+            if ["total", "totals", "grand total", "sum"].iter().any(|word| cells[0].eq_ignore_ascii_case(word)) {
+                return Err(TraceError::at(row, "is a row of totals; remove it"));
+            }
             let mut numbers = [0; N];
             for ((number, position), name) in numbers.iter_mut().zip(&positions).zip(columns) {
                 let amount = cells
@@ -81,7 +85,7 @@ fn read_table<const N: usize>(
 }
 
 impl Packer {
-    pub fn read_pods(bytes: &[u8]) -> Result<Vec<Shared<Demand>>, TraceError> {
+    pub fn read_pods(bytes: &[u8], decimal: Option<Decimal>) -> Result<Vec<Shared<Demand>>, TraceError> {
         let pod = |(row, [cpus, memory, count, share], models): (usize, [u64; 4], String)| {
             let role = Role {
                 cpus: MilliCpus(cpus),
@@ -94,7 +98,7 @@ impl Packer {
             demand.check().map(|()| demand.into()).map_err(|fault| TraceError::at(row, fault))
         };
         let pods: Vec<Shared<Demand>> =
-            read_table(bytes, ["cpu_milli", "memory_mib", "num_gpu", "gpu_milli"], "gpu_spec")?
+            read_table(bytes, decimal, ["cpu_milli", "memory_mib", "num_gpu", "gpu_milli"], "gpu_spec")?
                 .into_iter()
                 .map(pod)
                 .collect::<Result<_, _>>()?;
@@ -105,14 +109,14 @@ impl Packer {
         }
     }
 
-    pub fn read_nodes(bytes: &[u8]) -> Result<Vec<NodeSpec>, TraceError> {
+    pub fn read_nodes(bytes: &[u8], decimal: Option<Decimal>) -> Result<Vec<NodeSpec>, TraceError> {
         let node = |(row, [cpus, memory, gpus], model): (usize, [u64; 3], String)| {
             let gpu = Gpu { model: if model.is_empty() { "GPU".into() } else { model.into() }, ..Gpu::default() };
             let node = NodeSpec::emulated(&format!("row-{row}"), (gpus as usize).min(GpuSet::CAPACITY + 1), &gpu);
             let node = NodeSpec { cpus: Some(MilliCpus(cpus)), memory: Some(Bytes::mebibytes(memory)), ..node };
             node.check().map(|()| node).map_err(|fault| TraceError::at(row, fault))
         };
-        let nodes: Vec<NodeSpec> = read_table(bytes, ["cpu_milli", "memory_mib", "gpu"], "model")?
+        let nodes: Vec<NodeSpec> = read_table(bytes, decimal, ["cpu_milli", "memory_mib", "gpu"], "model")?
             .into_iter()
             .map(node)
             .collect::<Result<_, _>>()?;

@@ -78,7 +78,11 @@ impl Distribution {
             histogram.record(span.0.min(u64::MAX / 4)).ok();
             (total, max) = (total + span.as_seconds(), max.max(span));
         }
-        let at = |quantile| Span(histogram.lowest_equivalent(histogram.value_at_quantile(quantile))).as_seconds();
+        let at = |quantile| {
+            let value = histogram.median_equivalent(histogram.value_at_quantile(quantile));
+            let unit = 10_u64.pow(value.max(1).ilog10().saturating_sub(3));
+            Span((value + unit / 2) / unit * unit).min(max).as_seconds()
+        };
         Self { mean: rounded(total / histogram.len() as f64), p50: at(0.5), p99: at(0.99), max: max.as_seconds() }
     }
 }

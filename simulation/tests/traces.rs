@@ -50,9 +50,10 @@ fn other_spellings_give_the_clean_files_jobs() {
 fn what_is_ambiguous_or_wrong_is_refused_with_its_row() {
     for (text, expected) in [
         (with_dates("01/09/2020 00:00", "02/09/2020 00:00"), "row 2: its dates could have the day or the month first"),
+        (CLEAN.replace("97.5", "97").replace("1200", "\"1,200\""), "row 3: its commas or points could mark"),
         (
-            CLEAN.replace("97.5", "97").replace("1200", "\"1,200\""),
-            "row 3: its commas could mark decimals or thousands",
+            CLEAN.replace(',', ";").replace("97.5", "97").replace("1200", "1.200"),
+            "row 3: its commas or points could mark",
         ),
         (CLEAN.replace("\nb", "\n\nb").replace("1200", "soon"), "row 4: duration is \"soon\""),
         (CLEAN.replace("97.5", "97,5"), "row 2: has 6 cells"),

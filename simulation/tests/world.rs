@@ -72,3 +72,13 @@ fn names_stay_text_in_the_report_and_the_schedule() {
     history.write_schedule(&mut schedule).unwrap();
     assert!(String::from_utf8(schedule).unwrap().ends_with("'=1+1,1,n,1,0,3600,finished\n"));
 }
+
+#[test]
+fn a_job_that_takes_no_time_gives_its_room_back_under_every_policy() {
+    let workload =
+        workload("nodes: [{name: n, gpus: 1}]\njobs: [{name: a, duration: 0s}, {name: b, submit: 1m, duration: 1m}]");
+    for policy in PolicyName::ALL {
+        let history = Simulation { workload: &workload, world: &World::default(), policy }.run().unwrap();
+        assert_eq!(history.jobs[1].finished, Some(Time(120_000)), "{policy}");
+    }
+}

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, value_parser};
+use muster_simulation::trace::Decimal;
 use muster_simulation::{Packer, pack, write_synthetic_trace};
 
 use super::input::number_in;
@@ -25,12 +26,15 @@ pub struct Pack {
     /// muster or best-fit
     #[arg(long, default_value = "muster")]
     policy: Packer,
+    /// The decimal mark: point or comma [default: worked out]
+    #[arg(long, value_name = "MARK")]
+    decimal: Option<Decimal>,
 }
 
 impl Pack {
     pub fn run(self, json: bool) -> Result {
-        let pods = Packer::read_pods(&read_file(&self.pods)?).map_err(in_file(&self.pods))?;
-        let nodes = Packer::read_nodes(&read_file(&self.nodes)?).map_err(in_file(&self.nodes))?;
+        let pods = Packer::read_pods(&read_file(&self.pods)?, self.decimal).map_err(in_file(&self.pods))?;
+        let nodes = Packer::read_nodes(&read_file(&self.nodes)?, self.decimal).map_err(in_file(&self.nodes))?;
         output::show(json, &pack(&pods, &nodes, self.demand, self.seed, self.policy), |packed| {
             say!(
                 "{:.2}% of {} GPUs allocated; {} of {} pods placed.",

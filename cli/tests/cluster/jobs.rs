@@ -90,6 +90,7 @@ fn bad_input_is_named_with_its_line_and_its_fix() {
         ),
         ("command: [a]\nteam: nlp", "submit -f f.yaml", "line 2: team: there is no team \"nlp\""),
         ("command: [a", "submit -f f.yaml", "is not valid YAML"),
+        ("command: [a]\ngpus:\u{a0}1", "submit -f f.yaml", "line 2: has a no-break space"),
         ("gpus: 1", "submit -f f.yaml", "command: is missing"),
         ("", "submit --gpus -1 -- true", "--gpus: \"-1\" is not a number of GPUs"),
         ("", "submit --workers 0 -- true", "--workers: must be from 1"),

@@ -1,11 +1,17 @@
 //! Lines that a pass did not reach. They get their turns in later passes, in no fair order but all of them, so a job
 //! that fits starts however long the queue is.
 
+use std::collections::VecDeque;
+
+use muster_ledger::{JobId, Span, Time};
+
 use super::{Pass, Round};
 use crate::sharing::Line;
 
 const NEW_LINES_KEPT: usize = 64;
 const SWEEP_EVERY: u8 = 8;
+/// On a large fleet something changes every moment, and seldom enough to change such a search's answer.
+const REST: Span = Span::seconds(60);
 
 #[derive(Default)]
 pub struct Backlog {
@@ -16,6 +22,8 @@ pub struct Backlog {
     /// How many more times the sweep must reach the end of the queue. Two make sure of one whole lap.
     laps_owed: u8,
     passes: u8,
+    /// Jobs whose search for victims was long and found nothing, and when each may search again.
+    resting: VecDeque<(Time, JobId)>,
     /// Something has happened that may let a job start, and no whole pass has seen it.
     changed: bool,
 }
@@ -23,6 +31,27 @@ pub struct Backlog {
 impl Backlog {
     pub fn is_pending(&self) -> bool {
         self.laps_owed > 0
+    }
+
+    /// A search that fails with nothing changed starts no rest, or the end of each rest would bring another for ever.
+    pub fn has_news(&self) -> bool {
+        self.changed
+    }
+
+    pub fn rest(&mut self, job: JobId, now: Time) {
+        self.resting.push_back((now + REST, job));
+    }
+
+    pub fn is_resting(&self, job: JobId) -> bool {
+        self.resting.iter().any(|(_, other)| *other == job)
+    }
+
+    pub fn next_rested(&self) -> Option<Time> {
+        self.resting.front().map(|(until, _)| *until)
+    }
+
+    pub fn end_rests(&mut self, now: Time) {
+        self.resting.drain(..self.resting.partition_point(|(until, _)| *until <= now));
     }
 
     /// One pass in 256.

@@ -30,6 +30,9 @@ const LONG_QUEUE: usize = 4000;
 const STEPS_WASTED_ON_LONG_QUEUE: u64 = 900;
 /// Each worker that a pass places earns it more, so that a fleet with much room fills in few passes.
 const STEPS_EARNED: u64 = 4;
+/// A job whose search for victims fails after this many steps, among this many nodes, rests before the next.
+const LONG_SEARCH: u64 = 100;
+const LARGE_FLEET: usize = 256;
 /// A plan is one entry in the log, and the next must wait for it.
 const WORKERS_PER_PLAN: usize = 4096;
 /// The first placements of a plan are chosen with more care. If there are many more, speed matters most.
@@ -283,7 +286,8 @@ impl<'a> Pass<'a> {
                 Err(reserved) => wait = reserved,
             }
         }
-        for candidate in choices {
+        let (before, resting) = (self.steps.get(), self.scheduler.backlog.is_resting(taker.job));
+        for candidate in choices.iter().filter(|_| !resting) {
             let eviction = self.find_victims(candidate);
             let harmless = eviction.as_ref().is_some_and(|eviction| eviction.work_lost == 0.0);
             let moves = if harmless || limit.is_some() { None } else { self.find_moves(candidate) };
@@ -291,6 +295,13 @@ impl<'a> Pass<'a> {
                 self.commit(candidate, eviction, None);
                 return Ok(());
             }
+        }
+        if self.scheduler.backlog.has_news()
+            && self.steps.get() - before > LONG_SEARCH
+            && self.scheduler.fleet.node_count() > LARGE_FLEET
+            && !self.is_hurried()
+        {
+            self.scheduler.backlog.rest(taker.job, self.scheduler.now);
         }
         if limit.is_none() {
             self.reserve(&choices[0]);

@@ -176,6 +176,8 @@ impl Queue {
                     }
                 }
                 passed_over -= 1;
+                // A job that takes no time has come and gone before any event can name its nodes.
+                self.stale.extend(slots.iter().map(|slot| slot.node));
                 decisions.extend(start(state, id, slots));
                 continue;
             }

@@ -171,7 +171,9 @@ pub fn find<'a>(text: &'a str, map: &[Mapping]) -> Result<(Table<'a>, Columns), 
         ));
     }
     let columns = Columns::of(&table, map);
-    if let Some(column) = columns.positions.iter().flatten().find(|column| table.is_repeated(**column)) {
+    // sacct prints a field as often as it is asked for, and the same each time.
+    let is_ambiguous = |column: &&usize| columns.dialect != Dialect::Sacct && table.is_repeated(**column);
+    if let Some(column) = columns.positions.iter().flatten().find(is_ambiguous) {
         return Err(TraceError::at(
             table.header_row,
             format_args!("two columns are called {:?}; rename one", table.header[*column]),

@@ -15,7 +15,7 @@ const LARGEST: f64 = 1e11;
 
 pub fn read(text: &str, options: &ReadOptions) -> Result<Trace, TraceError> {
     let (table, columns) = columns::find(text, &options.map)?;
-    Spelling::settle(options.decimal, options.date_order, |spelling| {
+    Spelling::settle(&table, options.decimal, options.date_order, |spelling| {
         let (mut trace, mut names) = (Trace { format: columns.format, ..Trace::default() }, FxHashSet::default());
         let mut has_dates = None;
         let needed = table.header.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);

@@ -67,6 +67,10 @@ impl<'a> Table<'a> {
         names.iter().find_map(|name| self.keys.iter().position(|other| *other == key(name)))
     }
 
+    pub fn has_semicolons(&self) -> bool {
+        self.delimiter == ";"
+    }
+
     pub fn is_repeated(&self, column: usize) -> bool {
         self.keys.iter().filter(|other| **other == self.keys[column]).count() > 1
     }

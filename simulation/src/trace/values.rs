@@ -6,7 +6,7 @@ use std::str::FromStr;
 use jiff::civil;
 use muster_ledger::Span;
 
-use super::TraceError;
+use super::{Table, TraceError};
 
 const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
 
@@ -56,6 +56,8 @@ pub struct Stamp {
 /// One guess at how a file spells things. It notes the first row where each half of the guess mattered.
 pub struct Spelling {
     decimal: Decimal,
+    /// Semicolons go with the countries where 1.200 is twelve hundred.
+    points_may_group: bool,
     order: DateOrder,
     pub row: Cell<usize>,
     decimal_mattered: Cell<Option<usize>>,
@@ -65,29 +67,32 @@ pub struct Spelling {
 impl Spelling {
     /// Reads a file under every spelling that could apply to it. They must not disagree.
     pub fn settle<T: PartialEq>(
+        table: &Table,
         decimal: Option<Decimal>,
         order: Option<DateOrder>,
         read: impl Fn(&Self) -> Result<T, TraceError>,
     ) -> Result<T, TraceError> {
         let Some(chosen) = decimal else {
-            let under = |decimal| Self::settle_order(decimal, order, &read);
+            let under = |decimal| Self::settle_order(table, decimal, order, &read);
             return match under(Decimal::Point) {
                 (result, None) => result,
                 (result, Some(row)) => {
-                    let problem = "its commas could mark decimals or thousands; say which with --decimal comma or --decimal point";
+                    let problem = "its commas or points could mark decimals or thousands; say which with --decimal comma or --decimal point";
                     agree(result, under(Decimal::Comma).0, TraceError::at(row, problem))
                 }
             };
         };
-        Self::settle_order(chosen, order, &read).0
+        Self::settle_order(table, chosen, order, &read).0
     }
 
     fn settle_order<T: PartialEq>(
+        table: &Table,
         decimal: Decimal,
         order: Option<DateOrder>,
         read: &impl Fn(&Self) -> Result<T, TraceError>,
     ) -> (Result<T, TraceError>, Option<usize>) {
         let guess = |order| Self {
+            points_may_group: table.has_semicolons(),
             decimal,
             order,
             row: Cell::new(0),
@@ -110,6 +115,13 @@ impl Spelling {
 
     pub fn number(&self, text: &str) -> Option<f64> {
         let plain = |text: &str| text.parse().ok().filter(|number: &f64| number.is_finite());
+        let could_be_grouped = || {
+            text.rsplit_once('.')
+                .is_some_and(|(rest, last)| last.len() == 3 && (self.points_may_group || rest.contains('.')))
+        };
+        if could_be_grouped() {
+            self.note(&self.decimal_mattered);
+        }
         let (point, thousands) = if self.decimal == Decimal::Point { ('.', ',') } else { (',', '.') };
         if self.decimal == Decimal::Point
             && let Some(number) = plain(text)
