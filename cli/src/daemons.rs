@@ -104,7 +104,8 @@ impl Server {
         let threads = std::thread::available_parallelism()?.get().clamp(3, 16);
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
         let result = runtime.block_on(async { muster_server::serve(options, stop_signal()?).await });
-        // All that matters is on disk. Waiting for the other threads, or running RocksDB's exit handlers under them, gains nothing.
+        // All that matters is on disk. Waiting for the other threads, or running RocksDB's exit handlers under them,
+        // gains nothing.
         let code = result.map_or_else(
             |error| {
                 note!("muster: {error:#}");

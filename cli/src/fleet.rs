@@ -65,7 +65,8 @@ pub async fn nodes(at: At, client: &Client, json: bool) -> Result {
 
 #[derive(Subcommand)]
 pub enum NodeCommand {
-    /// Say that silent or lost nodes are off, so that their jobs run elsewhere now, even those that must never run twice
+    /// Say that silent or lost nodes are off, so that their jobs run elsewhere now, even those that must never run
+    /// twice
     DeclareDead {
         #[arg(required = true, value_name = "NODE")]
         names: Vec<String>,

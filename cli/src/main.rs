@@ -26,7 +26,8 @@ use failure::Result;
 
 /// The control plane of a GPU fleet.
 ///
-/// To try it, run `muster dev --dir demo`, and follow what it prints. Exit status: 0 done, 1 the thing failed, 2 bad input.
+/// To try it, run `muster dev --dir demo`, and follow what it prints. Exit status: 0 done, 1 the thing failed, 2 bad
+/// input.
 #[derive(Parser)]
 #[command(name = "muster", version, max_term_width = 120)]
 struct Arguments {

@@ -137,7 +137,8 @@ impl Submit {
             self.command.iter().find(is_own_flag).filter(|_| std::env::args_os().all(|word| word != "--"))
         {
             note!(
-                "muster: {flag} comes after the program, so it goes to the program. Put Muster's flags first, and then --"
+                "muster: {flag} comes after the program, so it goes to the program. Put Muster's flags first, and \
+                 then --"
             );
         }
         let others = [
@@ -152,12 +153,16 @@ impl Submit {
         let environment = shell_environment(self.clean_env);
         let request_id = self.request_id.filter(|id| !id.is_empty()).unwrap_or_else(new_request_id);
         let request = v1::SubmitRequest { request_id: request_id.clone(), job: Some(submission.into()), environment };
-        let response = call!(target.client()?, submit, request).await.map_err(|status| match status.message().split_once(": ") {
-            Some((key, problem)) if JobFile::KEYS.contains(&key) => blame(file.locate(&Invalid::new(key, problem))),
-            _ if muster_proto::is_transient(&status) => {
-                Failure::Failed(format!("{}\nThe job may have been queued. To be sure of having only one, repeat with --request-id {request_id}", status.message()))
+        let response = call!(target.client()?, submit, request).await.map_err(|status| {
+            match status.message().split_once(": ") {
+                Some((key, problem)) if JobFile::KEYS.contains(&key) => blame(file.locate(&Invalid::new(key, problem))),
+                _ if muster_proto::is_transient(&status) => Failure::Failed(format!(
+                    "{}\nThe job may have been queued. To be sure of having only one, repeat with --request-id \
+                     {request_id}",
+                    status.message()
+                )),
+                _ => status.into(),
             }
-            _ => status.into(),
         })?;
         announce(&response, members, json);
         Ok(())

@@ -217,7 +217,8 @@ fn run(scale: usize) {
         bench.placements as f64 / spent.as_secs_f64()
     );
 
-    // Past the minimum run, so that there are victims. All of those timers come due in this one step, which is not timed.
+    // Past the minimum run, so that there are victims. All of those timers come due in this one step, which is not
+    // timed.
     bench.now = bench.now + Span::minutes(11);
     bench.step();
     let (mut latencies, mut allocated, before) =

@@ -133,7 +133,8 @@ impl Liveness {
 
 fn outage_alert(cluster: &Name) -> String {
     format!(
-        "Over a fifth of the nodes in cluster {cluster} are silent, so the fault is probably the network. Nothing is placed \
-         there or declared lost until they return. If they are gone for good, run `muster node declare-dead` on them."
+        "Over a fifth of the nodes in cluster {cluster} are silent, so the fault is probably the network. Nothing is \
+         placed there or declared lost until they return. If they are gone for good, run `muster node declare-dead` \
+         on them."
     )
 }

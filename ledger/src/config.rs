@@ -243,6 +243,11 @@ impl Config {
         asked.or_else(|| self.pools.get(pool).and_then(|pool| pool.default_time_limit.or(pool.max_time_limit)))
     }
 
+    /// The time limit of a gang that spans pools.
+    pub fn shortest_time_limit<'a>(&self, asked: Option<Span>, pools: impl Iterator<Item = &'a Name>) -> Option<Span> {
+        if self.pools.is_empty() { asked } else { pools.filter_map(|pool| self.time_limit(asked, pool)).min() }
+    }
+
     fn check_tree(&self, listed: &[Team]) -> Result<(), Invalid> {
         let locate = |position: usize| move |fault: Invalid| fault.within(format_args!("teams.{position}"));
         for (position, team) in listed.iter().enumerate() {

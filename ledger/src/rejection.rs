@@ -46,8 +46,8 @@ pub enum Rejection {
     #[error("another executor has registered as node {0} since this one did")]
     StaleIncarnation(Name),
     #[error(
-        "job {job} must never run twice and may still be on the previous {node}; \
-         once that machine is off, run `muster node declare-dead {node}`"
+        "job {job} must never run twice and may still be on the previous {node}; once that machine is off, run \
+         `muster node declare-dead {node}`"
     )]
     PredecessorMayRun { node: Name, job: JobId },
     #[error("the placement of job {job} is unsafe: {problem}")]

@@ -24,7 +24,8 @@ pub struct Claim {
     pub priority: i32,
     pub preempt: Preempt,
     pub tenants: SmallVec<[(NodeId, Tenant); 1]>,
-    /// What it counts for against its team, by position in the team's quota. Workers that are leaving count for nothing.
+    /// What it counts for against its team, by position in the team's quota. Workers that are leaving count for
+    /// nothing.
     pub charges: SmallVec<[(u8, MilliGpus); 1]>,
     pub run: Option<Run>,
     pub hold_expires: Option<Time>,

@@ -137,7 +137,8 @@ impl Scheduler {
                     job.live_attempt().into_iter().flat_map(|attempt| &attempt.workers).find(|worker| worker.lost);
                 let node = lost.map_or("", |worker| state.node_name(worker.slot.node));
                 let summary = format!(
-                    "It may still be running on lost node {node}, and waits for that to return or for `muster node declare-dead {node}`."
+                    "It may still be running on lost node {node}, and waits for that to return or for `muster node \
+                     declare-dead {node}`."
                 );
                 Explanation::new(Reason::NodeLost, summary)
             }
@@ -201,7 +202,8 @@ impl Scheduler {
             ),
             Err(Wait::Quota) => {
                 let summary = format!(
-                    "It says `preempt: never`, so it runs only within quota, and team {name}'s has no room for its {needs}."
+                    "It says `preempt: never`, so it runs only within quota, and team {name}'s has no room for its \
+                     {needs}."
                 );
                 Explanation::new(Reason::Quota, summary)
             }
@@ -210,7 +212,8 @@ impl Scheduler {
             }
             Err(Wait::Reserved(other)) => {
                 let summary = format!(
-                    "There is room, but it is reserved for job {other}, and this job could not be sure to leave in time."
+                    "There is room, but it is reserved for job {other}, and this job could not be sure to leave in \
+                     time."
                 );
                 Explanation::new(Reason::Reserved, summary)
             }
@@ -256,7 +259,8 @@ impl Scheduler {
             nodes.sort_unstable();
             details.push(format!("Room is reserved for it on {}.", list(nodes)));
             if reservation.due != Time::NEVER {
-                let assumes = "the jobs in its way run to their time limits or, if it may preempt them, to the end of their minimum run";
+                let assumes = "the jobs in its way run to their time limits or, if it may preempt them, to the end of \
+                               their minimum run";
                 explanation = explanation.expecting(reservation.due, assumes);
             }
         }

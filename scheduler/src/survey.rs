@@ -60,7 +60,7 @@ impl Survey {
         for node in state.nodes() {
             survey.nodes += 1;
             let reason = objection(state, &shape, &spec.team, node)
-                .or_else(|| (!in_service(node)).then(|| "out of service".to_owned()));
+                .or_else(|| (!in_service(node)).then(|| "out of service, or cut off (see `muster status`)".to_owned()));
             reason.into_iter().for_each(|reason| *survey.ruled_out.entry(reason).or_default() += 1);
         }
         survey
@@ -144,7 +144,8 @@ fn prospects(state: &State, spec: &JobSpec) -> Vec<String> {
         }
         Preempt::Never => Vec::new(),
         _ if held + charge > quota => vec![format!(
-            "Team {team} is using {held} of its quota of {}, so this job may run on borrowed GPUs, which can be taken back.",
+            "Team {team} is using {held} of its quota of {}, so this job may run on borrowed GPUs, which can be taken \
+             back.",
             counted(quota, "GPU")
         )],
         _ => Vec::new(),

@@ -42,8 +42,8 @@ impl PastRuns {
 }
 
 /// What a forecast takes for granted.
-pub const FORECAST_ASSUMES: &str = "no more jobs come, and each job runs as long as its owner's recent ones did, or else to its \
-                                    time limit, or else as long again and at least an hour";
+pub const FORECAST_ASSUMES: &str = "no more jobs come, and each job runs as long as its owner's recent ones did, or \
+                                    else to its time limit, or else as long again and at least an hour";
 
 struct Lookout {
     job: JobId,

@@ -20,7 +20,8 @@ fn draw_job(random: &mut Rng, cluster_gpus: u64) -> (u64, u64) {
     (gpus, (MEDIAN_SECONDS * (gpus as f64).powf(0.3) * (2.0 * normal).exp()).clamp(1.0, LONGEST_SECONDS) as u64)
 }
 
-/// Writes a trace in the Helios layout whose jobs ask for `load` times what `gpus` can do, with more by day than by night.
+/// Writes a trace in the Helios layout whose jobs ask for `load` times what `gpus` can do, with more by day than by
+/// night.
 pub fn write_synthetic_trace(
     out: impl Write,
     jobs: u64,

@@ -15,7 +15,8 @@ const STYLE: &str = "
 body{font:13px/1.45 system-ui,sans-serif;color:#1c2430;max-width:1160px;margin:24px auto;padding:0 20px}
 h1{font-size:22px;margin:0}h2{font-size:15px;margin:22px 0 6px}p{color:#5a6472;margin:4px 0}
 table{border-collapse:collapse;width:100%;font-variant-numeric:tabular-nums}
-th,td{text-align:right;padding:4px 6px;white-space:nowrap;border-bottom:1px solid #e3e7ec}th:first-child,td:first-child{text-align:left}
+th,td{text-align:right;padding:4px 6px;white-space:nowrap;border-bottom:1px solid \
+                     #e3e7ec}th:first-child,td:first-child{text-align:left}
 th{color:#5a6472;font-weight:600}i{display:inline-block;width:10px;height:10px;border-radius:2px;margin-right:6px}
 .charts{display:grid;grid-template-columns:repeat(auto-fit,minmax(440px,1fr));gap:0 28px}
 svg{width:100%}svg text{font-size:11px;fill:#5a6472}line{stroke:#e3e7ec}polyline{fill:none;stroke-width:1.6}";

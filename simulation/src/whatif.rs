@@ -15,8 +15,9 @@ use crate::workload::Cue;
 use crate::{AttemptOutcome, AttemptRecord, History, JobRecord, SimJob, Workload};
 
 /// How jobs that never finished are treated.
-pub const UNFINISHED_JOBS: &str = "A job that was cancelled is cancelled at the same moment, wherever it has got to. One that is still \
-                                   queued or running is taken to need more time than the history covers. Neither counts in the figures.";
+pub const UNFINISHED_JOBS: &str = "A job that was cancelled is cancelled at the same moment, wherever it has got to. \
+                                   One that is still queued or running is taken to need more time than the history \
+                                   covers. Neither counts in the figures.";
 /// Longer than any history.
 const ENDLESS: Span = Span::hours(1000 * 365 * 24);
 

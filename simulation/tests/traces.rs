@@ -3,7 +3,8 @@
 use muster_ledger::{MilliGpus, Span, Time};
 use muster_simulation::trace::{ReadOptions, Trace, TraceError, unpack};
 
-const CLEAN: &str = "job_id,vc,gpu_num,submit_time,duration\na,103959,1,2020-09-01 00:00:03,97.5\nb,0e4a51,12,2020-09-13 13:00:00,1200\n";
+const CLEAN: &str = "job_id,vc,gpu_num,submit_time,duration\na,103959,1,2020-09-01 \
+                     00:00:03,97.5\nb,0e4a51,12,2020-09-13 13:00:00,1200\n";
 
 type Job = (String, String, MilliGpus, Time, Span);
 
@@ -32,7 +33,9 @@ fn other_spellings_give_the_clean_files_jobs() {
         CLEAN.replace("1200", "\"1,200\""),
         CLEAN.replace("1200", "00:20:00"),
         format!("Jobs, September\n\n{}\n,,,,\n", CLEAN.replace("\nb", "\n\n\nb")),
-        "Duration,GPU Num,VC,Submit_Time,JOB_ID\n97.5,1.0,103959,2020-09-01T00:00:03Z,a\n1200,12,0e4a51,2020-09-13T15:00:00+02:00,b".into(),
+        "Duration,GPU \
+         Num,VC,Submit_Time,JOB_ID\n97.5,1.0,103959,2020-09-01T00:00:03Z,a\n1200,12,0e4a51,2020-09-13T15:00:00+02:00,b"
+            .into(),
         with_dates("01/09/2020 00:00:03", "13/09/2020 13:00"),
         with_dates("9/1/2020 12:00:03 AM", "9/13/2020 1:00 PM"),
         with_dates("01.09.2020 00:00:03", "13.09.2020 13:00:00"),

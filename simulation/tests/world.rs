@@ -19,18 +19,21 @@ fn minutes_to_finish(text: &str, world: World) -> u64 {
 
 #[test]
 fn stopping_restarting_saving_and_spreading_each_take_their_time() {
-    let preempted = "nodes: [{name: n, gpus: 1}]\njobs: [{name: a, preempt: checkpoint, duration: 100m}, {name: b, priority: 1, submit: 50m, duration: 10m}]";
+    let preempted = "nodes: [{name: n, gpus: 1}]\njobs: [{name: a, preempt: checkpoint, duration: 100m}, {name: b, \
+                     priority: 1, submit: 50m, duration: 10m}]";
     let world = World { stop_time: Span::minutes(2), restart_cost: Span::minutes(5), ..World::default() };
     assert_eq!(minutes_to_finish(preempted, world.clone()), 100 + 2 + 10 + 5);
     assert_eq!(minutes_to_finish(&preempted.replace("checkpoint", "restart"), world), 50 + 2 + 10 + 5 + 100);
 
     // It saves at 30 minutes of work, loses the 19 after that, and saves twice more in its last 70.
-    let hit = "nodes: [{name: n, count: 2, gpus: 1}]\njobs: [{name: a, preempt: checkpoint, duration: 100m}]\nevents: [{at: 50m, node_down: n-0}]";
+    let hit = "nodes: [{name: n, count: 2, gpus: 1}]\njobs: [{name: a, preempt: checkpoint, duration: 100m}]\nevents: \
+               [{at: 50m, node_down: n-0}]";
     let world =
         World { checkpoint_every: Some(Span::minutes(30)), checkpoint_cost: Span::minutes(1), ..World::default() };
     assert_eq!(minutes_to_finish(hit, world), 50 + 70 + 2);
 
-    let spread = "nodes: [{name: a, gpus: 1, topology: [r1]}, {name: b, gpus: 1, topology: [r2]}]\njobs: [{name: a, workers: 2, duration: 100m}]";
+    let spread = "nodes: [{name: a, gpus: 1, topology: [r1]}, {name: b, gpus: 1, topology: [r2]}]\njobs: [{name: a, \
+                  workers: 2, duration: 100m}]";
     let world = World { spread_slowdown: 10, ..World::default() };
     assert_eq!([spread, &spread.replace("r2", "r1")].map(|text| minutes_to_finish(text, world.clone())), [110, 100]);
 }
@@ -38,7 +41,8 @@ fn stopping_restarting_saving_and_spreading_each_take_their_time() {
 #[test]
 fn sizing_finds_the_fewest_nodes_and_counts_deliveries() {
     let base = workload(
-        "nodes: [{name: n, count: 2, gpus: 8}]\njobs: [{name: a, gpus: 8, array: 1-5, duration: 1h}, {name: b, gpus: 8, array: 1-7, submit: 9d, duration: 1h}]",
+        "nodes: [{name: n, count: 2, gpus: 8}]\njobs: [{name: a, gpus: 8, array: 1-5, duration: 1h}, {name: b, gpus: \
+         8, array: 1-7, submit: 9d, duration: 1h}]",
     );
     let fewest = |deliveries| {
         let question = Question { target: Span::ZERO, p99: false, pool: "default".into(), deliveries };

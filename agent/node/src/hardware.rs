@@ -22,7 +22,8 @@ pub fn detect_node(name: &str, emulated: Option<usize>) -> anyhow::Result<NodeSp
         node.emulated = false;
         node.cpus = Some(MilliCpus(1000 * std::thread::available_parallelism()?.get() as u64));
         node.memory = Some(Bytes(memory.totalram * u64::from(memory.mem_unit)));
-        let advice = "cannot read the GPUs through NVML. Check that `nvidia-smi` works, or pass --emulate-gpus N (0 for a machine with none)";
+        let advice = "cannot read the GPUs through NVML. Check that `nvidia-smi` works, or pass --emulate-gpus N (0 \
+                      for a machine with none)";
         add_gpus(&mut node).context(advice)?;
     }
     Ok(node)
@@ -65,7 +66,8 @@ fn units_of(device: &Device) -> Result<Vec<Gpu>, NvmlError> {
     if !device.mig_mode().is_ok_and(|mode| mode.current == 1) {
         return Ok(vec![unit(device, None)?]);
     }
-    // The count is the most that it can have, and an index with no slice is an error. A slice's name ends in its profile.
+    // The count is the most that it can have, and an index with no slice is an error. A slice's name ends in its
+    // profile.
     let slices = (0..device.mig_device_count()?).filter_map(|index| device.mig_device_by_index(index).ok());
     slices.map(|slice| unit(&slice, slice.name()?.rsplit(' ').next())).collect()
 }

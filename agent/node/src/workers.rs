@@ -126,7 +126,8 @@ impl Workers {
                 _ = fs::remove_file(self.home.live_file(id));
                 _ = fs::remove_dir_all(self.home.worker_dir(id).0);
                 self.untracked.insert(id, Exit::Refused(Name::from(reason.to_string())));
-                // Should an older desired state name it again, it must not start then: its room will have been given away.
+                // Should an older desired state name it again, it must not start then: its room will have been given
+                // away.
                 _ = supervisor::mark_begun(&self.home.worker_dir(id));
             }
         }

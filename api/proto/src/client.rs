@@ -122,7 +122,8 @@ impl Client {
                 )));
             }
             if tries >= self.replicas.len() {
-                // Quick while a failover may be under way, then slower; and scattered, so that clients do not return as one.
+                // Quick while a failover may be under way, then slower; and scattered, so that clients do not return as
+                // one.
                 let pause = (started.elapsed() / 16).clamp(Duration::from_millis(10), Duration::from_millis(250));
                 tokio::time::sleep(pause.mul_f32(0.5 + fastrand::f32())).await;
             }

@@ -84,8 +84,8 @@ async fn listen(address: &str) -> anyhow::Result<TcpListener> {
         tokio::net::lookup_host(address).await.with_context(|| format!("{address:?} is not HOST:PORT"))?.collect();
     ensure!(
         resolved.iter().all(|address| address.ip().is_loopback()),
-        "{address} is not a loopback address. Muster has no authentication yet, and whoever reaches it can run commands on \
-         its nodes, so it listens on loopback only"
+        "{address} is not a loopback address. Muster has no authentication yet, and whoever reaches it can run \
+         commands on its nodes, so it listens on loopback only"
     );
     let listener = TcpListener::bind(&*resolved).await.with_context(|| format!("cannot listen on {address}"))?;
     tracing::info!("listening on {address}");

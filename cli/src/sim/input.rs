@@ -37,7 +37,8 @@ pub struct Input {
     /// Change a policy setting, such as min_run=5m
     #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
     set: Vec<(String, String)>,
-    /// Name a CSV's columns. Fields: id, user, team, gpus, nodes, cpus, memory, submit, start, wait, end, duration, time_limit, priority, model
+    /// Name a CSV's columns. Fields: id, user, team, gpus, nodes, cpus, memory, submit, start, wait, end, duration,
+    /// time_limit, priority, model
     #[arg(long, value_name = "FIELD=COLUMN", value_delimiter = ',', help_heading = "Reading a trace")]
     map: Vec<Mapping>,
     /// Which comes first in dates like 01/02/2026: dmy or mdy [default: worked out]

@@ -13,7 +13,8 @@ use crate::output::{self, duration, some_of};
 
 #[derive(Args)]
 pub struct Run {
-    /// muster, which the live system runs, or one that exists only here: fifo, las, or easy, sjf and srtf, which know durations
+    /// muster, which the live system runs, or one that exists only here: fifo, las, or easy, sjf and srtf, which know
+    /// durations
     #[arg(long, default_value = "muster")]
     policy: PolicyName,
     /// Write a CSV row for each worker of each attempt

@@ -18,7 +18,8 @@ use crate::{MUSTER, one_replica};
 #[test]
 fn a_generated_python_client_submits_a_job_and_watches_it_finish_through_any_replica() {
     let (python, cluster) = (python_bin("tools").join("python"), Cluster::start(MUSTER, "--nodes 1"));
-    let generate = "-m grpc_tools.protoc -Iapi/proto api/proto/muster/v1/muster.proto api/proto/muster/v1/job.proto api/proto/muster/v1/fleet.proto";
+    let generate = "-m grpc_tools.protoc -Iapi/proto api/proto/muster/v1/muster.proto api/proto/muster/v1/job.proto \
+                    api/proto/muster/v1/fleet.proto";
     let outputs = ["python_out", "grpc_python_out"].map(|kind| format!("--{kind}={}", cluster.path("").display()));
     succeeded(Command::new(&python).current_dir(repository()).args(generate.split(' ')).args(outputs));
     for (server, id) in cluster.servers().iter().zip(1..) {

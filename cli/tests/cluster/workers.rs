@@ -9,7 +9,8 @@ use crate::{UNTIL_GO, one_replica};
 #[test]
 fn a_gang_gets_its_gpus_its_meeting_place_and_the_submitters_shell() {
     let cluster = one_replica("--nodes 2 --gpus 2");
-    let script = "echo $NODE_RANK/$NNODES $CUDA_VISIBLE_DEVICES $MUSTER_JOB.$MUSTER_ATTEMPT $SECRET $OWN ${MUSTER_RESUME_FROM-fresh} >$MUSTER_WORKER.txt
+    let script = "echo $NODE_RANK/$NNODES $CUDA_VISIBLE_DEVICES $MUSTER_JOB.$MUSTER_ATTEMPT $SECRET $OWN \
+                  ${MUSTER_RESUME_FROM-fresh} >$MUSTER_WORKER.txt
                   echo $MASTER_ADDR:$MASTER_PORT >>meetings; echo $MUSTER_NODE >>nodes; test -d $MUSTER_CHECKPOINT_DIR";
     let mut submit = cluster.muster("submit --json --workers 2 --gpus 2 --env OWN=hunter3 -- sh -c");
     assert_eq!(json_of(submit.arg(script).env("SECRET", "hunter2").env("MUSTER_RESUME_FROM", "stale"))["id"], 1);
@@ -46,7 +47,8 @@ fn a_preempted_job_saves_and_resumes_and_its_exit_status_is_not_a_success() {
     assert_eq!(
         log,
         format!(
-            "starting at step 0 on node-0\nsaved at step {step}\nstarting at step {step} on node-0\nfinished at step {step}\n"
+            "starting at step 0 on node-0\nsaved at step {step}\nstarting at step {step} on node-0\nfinished at step \
+             {step}\n"
         )
     );
 }
@@ -54,7 +56,8 @@ fn a_preempted_job_saves_and_resumes_and_its_exit_status_is_not_a_success() {
 #[test]
 fn after_the_grace_period_the_whole_tree_is_killed() {
     let cluster = one_replica("--nodes 1");
-    let script = "(setsid sleep 600 & echo $! >escaped); trap 'echo yes >signalled' USR1; echo $$ >first; while :; do sleep 0.05; done";
+    let script = "(setsid sleep 600 & echo $! >escaped); trap 'echo yes >signalled' USR1; echo $$ >first; while :; do \
+                  sleep 0.05; done";
     let job = cluster.submit("--grace 1s --stop-signal USR1", script);
     let pids: [i32; 2] = ["escaped", "first"].map(|file| cluster.await_file(file).trim().parse().unwrap());
     cluster.run(&format!("cancel {job}"));

@@ -76,7 +76,7 @@ impl Step<'_> {
             self.stop(id.job, StopCause::NodeLost);
         }
         let pools = loads.keys().filter_map(|node| self.state.node(*node)).map(|node| &node.spec.pool);
-        let time_limit = pools.filter_map(|pool| self.state.config.time_limit(spec.time_limit, pool)).min();
+        let time_limit = self.state.config.shortest_time_limit(spec.time_limit, pools);
         let nodes = loads.keys().copied().collect();
         let derived = &mut self.state.derived;
         derived.loads.extend(loads);

@@ -22,7 +22,8 @@ fn fingerprint(command: &Command) -> u64 {
 }
 
 impl Step<'_> {
-    /// Runs the entry unless its request has been answered before. A rejection is not remembered, as it changed nothing.
+    /// Runs the entry unless its request has been answered before. A rejection is not remembered, as it changed
+    /// nothing.
     pub(super) fn once(
         &mut self,
         entry: &Entry,

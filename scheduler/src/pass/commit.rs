@@ -49,7 +49,7 @@ impl Pass<'_> {
     fn start(&mut self, job: &Job, slots: Vec<Slot>, borrowed: bool, backfill_for: Option<JobId>) {
         let (scheduler, attempt, config) = (&mut *self.scheduler, job.next_attempt_id(), self.state.config());
         let pools = slots.iter().map(|slot| &scheduler.fleet.host(slot.node).node.spec.pool);
-        let time_limit = pools.filter_map(|pool| config.time_limit(job.spec.time_limit, pool)).min();
+        let time_limit = config.shortest_time_limit(job.spec.time_limit, pools);
         let run = Run { backfill_for, ..scheduler.new_run(self.state, job, attempt.number, scheduler.now, time_limit) };
         let claim = scheduler.claim_of(job, Some(run), job.spec.demand.workers().zip(slots.iter().copied()), None);
         scheduler.set_claim(job.id, Some(claim));

@@ -150,7 +150,8 @@ impl Fleet {
                     after.take(ask, gpus);
                     let linked = host.link_groups.is_empty()
                         || host.link_groups.iter().any(|group| gpus.without(*group).is_empty());
-                    // Where only GPUs are at stake, keeping a node whole is right even before any job has asked for one.
+                    // Where only GPUs are at stake, keeping a node whole is right even before any job has asked for
+                    // one.
                     let breaks_empty_node =
                         room.whole == host.empty.whole && !after.whole.is_empty() && role.gpus.0 >= 1000;
                     let crowd = if role.gpus.is_zero() { host.tenants.len() } else { 0 };

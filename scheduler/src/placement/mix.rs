@@ -60,7 +60,8 @@ impl Mix {
             if !fits {
                 return count * free;
             }
-            // Beyond the paper: GPUs that the CPU and memory left could not feed, if such workers kept coming, count half.
+            // Beyond the paper: GPUs that the CPU and memory left could not feed, if such workers kept coming, count
+            // half.
             let fed =
                 [room.cpus.0.checked_div(cpus.0), room.memory.0.checked_div(memory.0)].into_iter().flatten().min();
             count

@@ -180,3 +180,33 @@ fn linked(host: &Host, mut free: GpuSet, count: usize) -> GpuSet {
     }
     chosen
 }
+
+#[cfg(test)]
+mod tests {
+    use muster_ledger::{Gpu, Incarnation, MilliGpus, Node, NodeId, NodeSpec, Presence};
+
+    use super::*;
+
+    #[test]
+    fn workers_take_the_tightest_nvlink_group_that_holds_them() {
+        let mut spec = NodeSpec::emulated("n", 8, &Gpu::default());
+        spec.gpus.iter_mut().zip(0..).for_each(|(gpu, position)| gpu.link_group = Some(position % 2));
+        let (isolations, strays) = Default::default();
+        let node = Node {
+            id: NodeId(0),
+            spec,
+            incarnation: Incarnation(0),
+            presence: Presence::Present,
+            missing: GpuSet::EMPTY,
+            isolations,
+            strays,
+        };
+        let host = Host::new(node.into());
+        let mut room = host.empty.clone();
+        let mut take = |gpus| {
+            let ask = Ask { role: &Role::new(1, MilliGpus::whole(gpus)), gpus: host.empty.whole, team: None };
+            Vec::from_iter(room.take_many(&host, ask, 1)[0].iter())
+        };
+        assert_eq!([take(2), take(3), take(1), take(2)], [vec![0, 2], vec![1, 3, 5], vec![7], vec![4, 6]]);
+    }
+}

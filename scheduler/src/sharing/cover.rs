@@ -15,8 +15,8 @@ use crate::claim::Claim;
 /// Unsaved work grows, so the order drifts. Victims are judged by a fresh cover; the queue may use one this old.
 const STALE_AFTER: Span = Span::minutes(1);
 
-/// Whether a job says `never`, its priority, and its level of GPU time so far. Greater is covered first. Of running jobs
-/// only `checkpoint` ones have levels above 0, and they have no unsaved work, so the level breaks only ties.
+/// Whether a job says `never`, its priority, and its level of GPU time so far. Greater is covered first. Of running
+/// jobs only `checkpoint` ones have levels above 0, and they have no unsaved work, so the level breaks only ties.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Standing(bool, i32, Reverse<u8>);
 

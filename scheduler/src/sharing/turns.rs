@@ -114,7 +114,12 @@ impl Contender {
         let id = match self.who {
             Who::Team(id) => id,
             Who::User(user, shape) => {
-                let next = teams[user].heads.range((Bound::Excluded((self.rank, shape)), Bound::Unbounded)).next();
+                let (heads, last) = (&teams[user].heads, (self.rank, shape));
+                // Unless a line has been passed over the next is the first, which is much cheaper to reach.
+                let next = heads
+                    .first()
+                    .filter(|first| **first > last)
+                    .or_else(|| heads.range((Bound::Excluded(last), Bound::Unbounded)).next());
                 return next.map(|next| *self = Self::user(user, teams, *next)).is_some();
             }
         };

@@ -152,7 +152,8 @@ pub fn find<'a>(text: &'a str, map: &[Mapping]) -> Result<(Table<'a>, Columns), 
         1000 * (mapped(table) + Columns::of(table, &[]).positions.iter().flatten().count())
             + table.header.len().min(999)
     };
-    let unknown = "it is neither a scenario nor a trace that Muster knows: sacct, Helios, Philly, openb, SWF, or a CSV with a header";
+    let unknown = "it is neither a scenario nor a trace that Muster knows: sacct, Helios, Philly, openb, SWF, or a \
+                   CSV with a header";
     let table = Table::find(text, score).ok_or_else(|| TraceError::new(unknown))?;
     let header = || {
         table
@@ -188,11 +189,10 @@ pub fn find<'a>(text: &'a str, map: &[Mapping]) -> Result<(Table<'a>, Columns), 
     let missing: Vec<&str> = needs.iter().filter(|(_, found)| !found).map(|(name, _)| *name).collect();
     let advice = match columns.dialect {
         _ if missing.is_empty() => return Ok((table, columns)),
-        Dialect::Sacct => {
-            "Make the dump again with: sacct --allusers --allocations --duplicates --parsable2 --starttime now-30days \
-                           --format JobID,User,Account,Submit,Start,End,ElapsedRaw,Timelimit,AllocTRES"
-                .to_owned()
-        }
+        Dialect::Sacct => "Make the dump again with: sacct --allusers --allocations --duplicates --parsable2 \
+                           --starttime now-30days --format \
+                           JobID,User,Account,Submit,Start,End,ElapsedRaw,Timelimit,AllocTRES"
+            .to_owned(),
         Dialect::Openb => "A list of pods without times can still be given to `muster sim pack`".to_owned(),
         Dialect::Plain => format!("Say which to use, as in --map {}=COLUMN. The header has: {}", missing[0], header()),
     };

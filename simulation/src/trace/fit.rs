@@ -28,7 +28,11 @@ impl Trace {
         // Spreadsheets count days from 1900, with the time of day as a fraction. These are the years 1995 to 2064.
         let is_day_number = |job: &TraceJob| (35_000_000..60_000_000).contains(&job.submit.0);
         if self.jobs.iter().all(is_day_number) && self.jobs.iter().any(|job| !job.submit.0.is_multiple_of(1000)) {
-            assumed.push("Read the submit times as seconds, but they look like a spreadsheet's day numbers. If they are, format that column as dates and save it again.".to_owned());
+            assumed.push(
+                "Read the submit times as seconds, but they look like a spreadsheet's day numbers. If they are, \
+                 format that column as dates and save it again."
+                    .to_owned(),
+            );
         }
         let mut cluster = cluster.unwrap_or_else(|| self.infer_cluster(&mut assumed));
         self.add_missing_teams(&mut cluster, &mut assumed);

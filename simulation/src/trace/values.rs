@@ -77,7 +77,8 @@ impl Spelling {
             return match under(Decimal::Point) {
                 (result, None) => result,
                 (result, Some(row)) => {
-                    let problem = "its commas or points could mark decimals or thousands; say which with --decimal comma or --decimal point";
+                    let problem = "its commas or points could mark decimals or thousands; say which with --decimal \
+                                   comma or --decimal point";
                     agree(result, under(Decimal::Comma).0, TraceError::at(row, problem))
                 }
             };

@@ -76,7 +76,8 @@ impl Tree {
                 _ = members.write(b"0");
                 Ok(())
             };
-            // SAFETY: between fork and exec the closure makes one write to an open file. It takes no lock and does not allocate.
+            // SAFETY: between fork and exec the closure makes one write to an open file. It takes no lock and does not
+            // allocate.
             unsafe { command.pre_exec(join) };
         }
     }
