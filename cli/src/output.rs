@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use muster_ledger::Span;
+pub use muster_ledger::some_of;
 use unicode_width::UnicodeWidthStr;
 
 /// A line on standard output.
@@ -90,15 +91,6 @@ pub fn time(seconds: f64) -> String {
 
 pub fn optional(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
-}
-
-/// The first few, and a count of the rest.
-pub fn some_of(items: impl IntoIterator<Item = impl ToString>, most: usize) -> String {
-    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
-    match items.len().saturating_sub(most) {
-        0 => items.join(", "),
-        more => format!("{} and {more} more", items[..most].join(", ")),
-    }
 }
 
 /// As it would be typed into a shell.

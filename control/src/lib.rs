@@ -83,10 +83,6 @@ impl<P: Planner> Leader<P> {
         [planner, self.deadlines.first(), self.liveness.as_ref().map(Liveness::next_check)].into_iter().flatten().min()
     }
 
-    pub fn is_planning(&self) -> bool {
-        self.plan_in_flight
-    }
-
     /// Nodes that the ledger counts as present, but that the leader is not in touch with.
     pub fn silent_nodes(&self) -> Vec<NodeId> {
         self.liveness.iter().flat_map(Liveness::silent_nodes).collect()

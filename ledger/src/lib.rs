@@ -40,7 +40,7 @@ pub use policy::Policy;
 pub use rejection::{Invalid, Rejection};
 pub use spec::*;
 pub use state::{Digest, State};
-pub use text::{Name, counted, nearest, suggestion};
+pub use text::{Name, counted, nearest, some_of, suggestion};
 pub use units::*;
 pub use usage::Usage;
 

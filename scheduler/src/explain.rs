@@ -1,15 +1,13 @@
 //! Why a job waits, put into words. The finding comes from a pass, the same code that made it wait.
 
-use std::fmt;
-
-use muster_ledger::{Job, JobId, JobState, Name, State, StopCause, Time, counted};
+use muster_ledger::{Job, JobId, JobState, Name, State, StopCause, Time, counted, some_of};
 
 use crate::Scheduler;
 use crate::pass::{Finding, Pass, Wait};
 use crate::sharing::{Limit, Waiting};
 use crate::survey::Survey;
 
-const JOBS_NAMED: usize = 5;
+const ITEMS_NAMED: usize = 5;
 
 /// The kind of answer, for programs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,16 +73,8 @@ impl Explanation {
     }
 }
 
-fn list<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
-    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
-    match items.len().checked_sub(JOBS_NAMED) {
-        Some(more @ 1..) => format!("{} and {more} more", items[..JOBS_NAMED].join(", ")),
-        _ => items.join(", "),
-    }
-}
-
 fn jobs(ids: &[JobId]) -> String {
-    format!("{} {}", if ids.len() == 1 { "job" } else { "jobs" }, list(ids))
+    format!("{} {}", if ids.len() == 1 { "job" } else { "jobs" }, some_of(ids, ITEMS_NAMED))
 }
 
 impl Scheduler {
@@ -257,7 +247,7 @@ impl Scheduler {
         if let Some(reservation) = reservation.filter(|_| before_it.is_empty()) {
             let mut nodes: Vec<&str> = reservation.room.keys().map(|node| state.node_name(*node)).collect();
             nodes.sort_unstable();
-            details.push(format!("Room is reserved for it on {}.", list(nodes)));
+            details.push(format!("Room is reserved for it on {}.", some_of(nodes, ITEMS_NAMED)));
             if reservation.due != Time::NEVER {
                 let assumes = "the jobs in its way run to their time limits or, if it may preempt them, to the end of \
                                their minimum run";
