@@ -4,7 +4,7 @@ use std::fmt;
 
 use minicbor::{Decode, Encode};
 
-use crate::{Finding, GpuSet, Inquest, JobId, Metered, Name, NodeId, Phase, Pod, Span, Stint, Time};
+use crate::{Finding, GpuSet, Hitch, Inquest, JobId, Metered, Name, NodeId, Phase, Pod, Span, Stint, Time};
 
 /// The room of one worker. A gang's placement is a list of them, in order of rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
@@ -91,6 +91,8 @@ pub struct Worker {
     /// How many checkpoints it has reported.
     #[n(8)]
     pub saves: u32,
+    #[n(9)]
+    pub hitch: Option<Box<Hitch>>,
     #[n(90)]
     pub stage: Option<crate::Stage>,
 }

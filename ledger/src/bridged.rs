@@ -72,6 +72,18 @@ pub struct Pod {
     pub uid: Name,
 }
 
+/// What keeps a pod that is bound from starting, as its kubelet says.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[cbor(map)]
+pub struct Hitch {
+    /// Such as `ErrImagePull`.
+    #[n(0)]
+    pub reason: Name,
+    /// It names images and Secrets, so it is for the job's team. It may be empty.
+    #[n(1)]
+    pub message: Name,
+}
+
 /// One thing that a bridge has seen.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub enum Sighting {
@@ -94,6 +106,9 @@ pub enum Sighting {
     Claim(#[n(0)] WorkerId, #[n(1)] Pod),
     #[n(7)]
     Report(#[n(0)] Report),
+    /// With none, the worker's last one is over.
+    #[n(8)]
+    Hitch(#[n(0)] WorkerId, #[n(1)] Option<Box<Hitch>>),
 }
 
 /// Which GPUs the kubelet has given out. Until this is known, a placement reserves only a count.

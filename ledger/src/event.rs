@@ -104,6 +104,9 @@ pub enum JobEvent {
     /// The worker turns out to be on other GPUs of its node.
     #[n(18)]
     Reseated(#[n(0)] u32),
+    /// The reason why this worker's pod cannot start. With none, it no longer has one.
+    #[n(19)]
+    Hitch(#[n(0)] u32, #[n(1)] Option<Name>),
     /// Each scene is given with its worker's rank.
     #[n(40)]
     Examined {

@@ -1,4 +1,4 @@
-//! The course of an attempt, for its timeline.
+//! The course of an attempt: its timeline, and what keeps it from running.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,7 +6,7 @@ use std::str::FromStr;
 use minicbor::{Decode, Encode};
 
 use crate::spec::keywords;
-use crate::{Attempt, ParseError, Stage, Time};
+use crate::{Attempt, Job, JobState, ParseError, Stage, Time, Worker};
 
 /// Of a long attempt's phases, the first few and the latest are kept.
 const FIRST_KEPT: usize = 4;
@@ -29,9 +29,8 @@ impl Attempt {
     fn phase(&self) -> Phase {
         let live = || self.workers.iter().filter(|worker| worker.exit.is_none());
         // Nothing runs after the last stage-out.
-        let stages_out = |worker: &crate::Worker| {
-            worker.stage == Some(Stage::Out) && (worker.exit.is_none() || live().next().is_none())
-        };
+        let stages_out =
+            |worker: &Worker| worker.stage == Some(Stage::Out) && (worker.exit.is_none() || live().next().is_none());
         match () {
             () if live().any(|worker| worker.saving) => Phase::Checkpointing,
             () if self.stop.is_some() => Phase::Stopping,
@@ -62,5 +61,26 @@ impl Attempt {
         let ends = self.phases.iter().map(|(_, at)| Some(*at)).chain([self.ended]);
         let starts = std::iter::once((Phase::Starting, self.started)).chain(self.phases.iter().copied());
         starts.zip(ends).map(|((phase, from), to)| (phase, from, to))
+    }
+}
+
+impl Job {
+    /// Of a running job, a worker that has not begun its command, and its rank. One with a hitch comes first.
+    pub fn laggard(&self) -> Option<(usize, &Worker)> {
+        let attempt = self.live_attempt().filter(|_| self.state() == JobState::Running)?;
+        let lags = |worker: &Worker| !worker.running || worker.pulling || worker.stage == Some(Stage::In);
+        let laggards = attempt.workers.iter().enumerate().filter(|(_, worker)| worker.exit.is_none() && lags(worker));
+        laggards.min_by_key(|(_, worker)| worker.hitch.is_none())
+    }
+
+    /// What it waits for, where its state does not tell. Anyone may read this.
+    pub fn describe_delay(&self) -> Option<String> {
+        let (rank, worker) = self.laggard()?;
+        Some(match &worker.hitch {
+            Some(hitch) => format!("worker {rank} has not started ({})", hitch.reason),
+            None if worker.stage == Some(Stage::In) => format!("worker {rank} is staging in"),
+            None if worker.pulling => format!("worker {rank} is pulling its image"),
+            None => format!("worker {rank} has not started"),
+        })
     }
 }

@@ -120,6 +120,29 @@ fn a_preemption_is_called_off_by_a_budget_that_was_heard_of_late() {
     assert_eq!(apply(&mut state, preempt).rejected.len(), 1);
 }
 
+#[test]
+fn a_job_names_the_worker_that_has_not_started_and_its_hitch() {
+    let mut state = running();
+    let mut delay_after = |cluster: &str, sighting: Sighting| {
+        see(&mut state, cluster, [sighting]);
+        state.job(JobId(1)).unwrap().describe_delay().unwrap_or_default()
+    };
+    let report = |rank: usize, news: News| Sighting::Report(Report { worker: FIRST.worker(rank), news });
+    let hitch = Hitch { reason: "ErrImagePull".into(), message: "no such image".into() };
+    let hitch = Sighting::Hitch(FIRST.worker(1), Some(Box::new(hitch)));
+    assert_eq!(delay_after("west", hitch.clone()), "worker 0 has not started");
+    for (sighting, delay) in [
+        (hitch, "worker 1 has not started (ErrImagePull)"),
+        (Sighting::Hitch(FIRST.worker(1), None), "worker 0 has not started"),
+        (report(0, News::Started { port: None }), "worker 1 has not started"),
+        (report(1, News::Pulling(true)), "worker 1 is pulling its image"),
+        (report(1, News::Started { port: None }), "worker 1 is pulling its image"),
+        (report(1, News::Pulling(false)), ""),
+    ] {
+        assert_eq!(delay_after("east", sighting), delay);
+    }
+}
+
 fn arbitrary(random: &mut Rng, state: &State) -> Command {
     let job = JobId(state.last_job().0.saturating_sub(random.u64(..3)));
     let attempt = AttemptId { job, number: state.job(job).map_or(1, |job| job.attempts.len() as u32) };

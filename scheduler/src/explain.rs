@@ -94,6 +94,14 @@ fn jobs(ids: &[JobId]) -> String {
     format!("{} {}", if ids.len() == 1 { "job" } else { "jobs" }, some_of(ids, ITEMS_NAMED))
 }
 
+/// Only Kubernetes can start a pod that is bound, so that is where to look.
+pub(crate) fn explain_unstarted_pod(job: &Job) -> Option<Explanation> {
+    let (namespace, name) = job.laggard()?.1.pod.as_ref()?.name.split_once('/')?;
+    let summary = format!("It is placed, but {}.", job.describe_delay()?);
+    let details = vec![format!("`kubectl describe pod -n {namespace} {name}` says more.")];
+    Some(Explanation { details, ..Explanation::new(Reason::Pods, summary) })
+}
+
 impl Scheduler {
     /// `job` may have ended, and so not be in `state`.
     pub fn explain(&mut self, state: &State, job: &Job, now: Time) -> Explanation {
@@ -133,6 +141,9 @@ impl Scheduler {
                 Explanation::new(Reason::NotWaiting, format!("It is not waiting: it has ended, as {ending}."))
             }
             JobState::Running => {
+                if let Some(explanation) = explain_unstarted_pod(job) {
+                    return explanation;
+                }
                 let claim = self.claims.get(job.id);
                 let borrows = claim.is_some_and(|claim| !self.teams.is_covered(claim, self.now));
                 let how = if borrows { "on borrowed GPUs, which can be taken back" } else { "within its team's quota" };

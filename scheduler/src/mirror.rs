@@ -85,7 +85,7 @@ impl Scheduler {
         let mut last = None;
         for event in events {
             match event {
-                Event::Job(_, JobEvent::WorkerStarted(_) | JobEvent::Claimed(..))
+                Event::Job(_, JobEvent::WorkerStarted(_) | JobEvent::Claimed(..) | JobEvent::Hitch(..))
                 | Event::Configured
                 | Event::Restrained(_)
                 | Event::LeaderBegan(_)

@@ -30,7 +30,10 @@ pub fn explain(state: &State, job: &Job) -> Option<Explanation> {
              restart` on it.",
             tally(&lineup)
         ),
-        None if !job.is_ready() => "It is placed, and its readiness check does not pass yet.".to_owned(),
+        None if !job.is_ready() => match crate::explain::explain_unstarted_pod(job) {
+            Some(unstarted) => return Some(unstarted),
+            None => "It is placed, and its readiness check does not pass yet.".to_owned(),
+        },
         None if job.is_protected() => {
             let summary = "It is not waiting: it is ready, and protected as one of its service's minimum.";
             return Some(explanation(Reason::NotWaiting, summary.to_owned(), Vec::new()));

@@ -23,6 +23,13 @@ fn describe_role(role: &v1::Role) -> String {
     format!("{name}{} with {}", counted(role.workers, "worker"), parts.join(", "))
 }
 
+fn describe_state(job: &v1::Job) -> String {
+    match [&job.message, &job.delay].into_iter().find(|remark| !remark.is_empty()) {
+        Some(remark) => format!("{}: {remark}", job.state().word()),
+        None => job.state().word(),
+    }
+}
+
 impl One {
     pub async fn run(self, client: &Client, json: bool) -> Result {
         output::show(json, &get(client, self.id).await?, |job| {
@@ -49,14 +56,8 @@ impl One {
             output::fields(
                 [
                     ("Job", format!("{} ({})", job.id, job.name)),
-                    (
-                        "State",
-                        if job.message.is_empty() {
-                            job.state().word()
-                        } else {
-                            format!("{}: {}", job.state().word(), job.message)
-                        },
-                    ),
+                    ("State", describe_state(job)),
+                    ("Kubelet", job.delay_detail.clone()),
                     ("Cause", optional(cause)),
                     ("Owner", format!("{}, team {}", job.user, job.team)),
                     ("Project", spec.project),

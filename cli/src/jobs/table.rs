@@ -86,6 +86,7 @@ fn row(job: &v1::Job, now: f64) -> [String; 11] {
     let remark = match (&job.array, last) {
         (Some(array), _) => array_tally(array),
         _ if job.ended.is_some() => job.message.clone(),
+        _ if !job.in_doubt && !job.delay.is_empty() => job.delay.clone(),
         _ if !job.in_doubt && (job.service.is_some() || job.replica.is_some()) => {
             optional(crate::service::summary(job))
         }

@@ -10,6 +10,7 @@ mod podman;
 mod serving;
 mod sharing;
 mod site;
+mod telling;
 #[path = "../cluster/terminal.rs"]
 mod terminal;
 

@@ -97,6 +97,7 @@ impl Step<'_> {
                 pulling: false,
                 saving: false,
                 saves: 0,
+                hitch: None,
                 stage: None,
             });
             let attempt = Attempt {

@@ -3,7 +3,7 @@
 
 use super::Step;
 use crate::{
-    Batch, Ending, Invalid, Job, JobEvent, JobId, JobSpec, Name, NodeId, Pod, Pods, Rejection, Shared, Sighting,
+    Batch, Ending, Hitch, Invalid, Job, JobEvent, JobId, JobSpec, Name, NodeId, Pod, Pods, Rejection, Shared, Sighting,
     StopCause, WorkerId,
 };
 
@@ -22,6 +22,7 @@ impl Step<'_> {
             Sighting::Pods(job, pods) => self.set_pods(cluster, *job, *pods)?,
             Sighting::Withdraw(job, ending, why) => self.withdraw(cluster, *job, *ending, why)?,
             Sighting::Claim(worker, pod) => self.claim(cluster, *worker, pod)?,
+            Sighting::Hitch(worker, hitch) => self.note_hitch(cluster, *worker, hitch.as_deref()),
             Sighting::Report(report) => {
                 self.node_of(cluster, report.worker).into_iter().for_each(|node| self.take_report(node, report))
             }
@@ -112,6 +113,15 @@ impl Step<'_> {
         }
         self.end(id, ending, Some(why.clone()));
         Ok(())
+    }
+
+    /// As with a report, one that is late or brings no news changes nothing.
+    fn note_hitch(&mut self, cluster: &Name, id: WorkerId, hitch: Option<&Hitch>) {
+        let worker = self.node_of(cluster, id).and(self.live_worker(id));
+        if worker.is_some_and(|worker| worker.hitch.as_deref() != hitch) {
+            self.update_worker(id, |worker| worker.hitch = hitch.cloned().map(Box::new));
+            self.announce(id.attempt.job, JobEvent::Hitch(id.rank, hitch.map(|hitch| hitch.reason.clone())));
+        }
     }
 
     fn claim(&mut self, cluster: &Name, id: WorkerId, pod: &Pod) -> Result<(), Rejection> {

@@ -59,6 +59,7 @@ pub async fn one(client: &Client, arguments: &Arguments) -> Result<Report, Statu
     report.cite(About::Job(id), &headline(&job));
     report.say(format!("Submitted {}; priority {}", time(job.submitted), job.priority));
     report.field("Outcome", &job.message);
+    report.field("Delay", &job.delay);
     report.field("Step", &job.progress.and_then(|now| now.step).map(|step| step.to_string()).unwrap_or_default());
     report.field("Last checkpoint", &job.checkpoints.last().map(|saved| time(saved.time)).unwrap_or_default());
     for attempt in job.attempts.iter().rev().take(ATTEMPTS_SHOWN) {

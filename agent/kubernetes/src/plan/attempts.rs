@@ -19,9 +19,16 @@ use crate::read::selects;
 const PODS_AWAITED_FOR: Duration = Duration::from_secs(60);
 const CANNOT_START: [&str; 4] =
     ["ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError"];
+const PULL_FAULTS: [&str; 2] = ["ErrImagePull", "ImagePullBackOff"];
 
 pub fn refused(why: impl AsRef<str>) -> News {
     News::Ended(Exit::Refused(Name::one_line(why.as_ref())))
+}
+
+/// A kubelet goes to and fro between a pull and its back-off for as long as the pod lasts. Only the pull's fault is
+/// news after the first, as that gives the cause.
+fn is_new_hitch(known: &str, reason: &str) -> bool {
+    reason != known && [known, reason] != PULL_FAULTS
 }
 
 /// For a pod that has ended.
@@ -120,6 +127,11 @@ impl Look<'_> {
         if !worker.started && pod.phase != Phase::Pending && !matches!(exit, Some(Exit::Refused(_))) {
             self.report(worker, News::Started { port: None });
         }
+        let (reason, message) = pod.hitch().unwrap_or_default();
+        if is_new_hitch(&worker.hitch, reason) {
+            self.report(worker, News::Pulling(PULL_FAULTS.contains(&reason)));
+            self.tell(Kind::Hitch(v1::Hitch { worker: worker.id, reason: reason.into(), message: message.into() }));
+        }
         let is_ready = crate::read::deployment::is_ready(pod);
         if worker.ready == Some(!is_ready) {
             self.report(worker, News::Ready(is_ready));
@@ -183,5 +195,23 @@ impl Look<'_> {
                 _ => {}
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pull_that_fails_again_and_again_is_news_once() {
+        let (pull, back_off) = ("ErrImagePull", "ImagePullBackOff");
+        let (mut known, mut told) = ("", Vec::new());
+        for reason in ["", back_off, pull, back_off, pull, back_off, "CreateContainerConfigError", "", ""] {
+            if is_new_hitch(known, reason) {
+                known = reason;
+                told.push(reason);
+            }
+        }
+        assert_eq!(told, [back_off, pull, "CreateContainerConfigError", ""]);
     }
 }

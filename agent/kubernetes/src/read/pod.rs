@@ -9,6 +9,9 @@ use super::gangs::Family;
 use super::usage::Usage;
 use crate::{Settings, keys};
 
+/// Every pod waits for these reasons, so they are not worth an entry in the log.
+const ROUTINE_WAITS: [&str; 3] = ["", "ContainerCreating", "PodInitializing"];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     Pending,
@@ -141,6 +144,16 @@ impl Pod {
             .flat_map(|own| [&own.status.container_statuses, &own.status.init_container_statuses])
             .flatten()
             .flatten()
+    }
+
+    /// The kubelet's reason and message, if something keeps it from starting.
+    pub fn hitch(&self) -> Option<(&str, &str)> {
+        let mut waits = self.containers().filter_map(|container| container.state.as_ref()?.waiting.as_ref());
+        let hitch = waits.find_map(|wait| {
+            let reason = wait.reason.as_deref().filter(|reason| !ROUTINE_WAITS.contains(reason))?;
+            Some((reason, wait.message.as_deref().unwrap_or_default()))
+        });
+        hitch.filter(|_| self.phase == Phase::Pending)
     }
 
     /// The checkpoint that it last reported as it ended, and else the one that its annotation gives.

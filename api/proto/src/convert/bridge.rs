@@ -163,6 +163,15 @@ fn pod_job(job: v1::PodJob, config: &Config) -> Result<Sighting, Invalid> {
     })
 }
 
+fn hitch(sent: v1::Hitch) -> Sighting {
+    // A kubelet gives the cause last, after the image's name several times over.
+    const CHARACTERS_KEPT: usize = 600;
+    let kept: String = sent.message.chars().take(CHARACTERS_KEPT).collect();
+    let (reason, message) = (Name::one_line(&sent.reason), Name::from(kept.replace(char::is_control, " ")));
+    let hitch = (!sent.reason.is_empty()).then(|| Box::new(muster_ledger::Hitch { reason, message }));
+    Sighting::Hitch(sent.worker.unwrap_or_default().into(), hitch)
+}
+
 /// `config` says which team a namespace's pods belong to.
 pub fn sighting(sent: v1::Sighting, config: &Config) -> Result<Sighting, Invalid> {
     Ok(match sent.kind.ok_or_else(|| Invalid::new("kind", "is missing, or newer than this server"))? {
@@ -191,6 +200,7 @@ pub fn sighting(sent: v1::Sighting, config: &Config) -> Result<Sighting, Invalid
                 Pod { name: Name::one_line(&name), uid: uid.into() },
             )
         }
+        Kind::Hitch(seen) => hitch(seen),
         Kind::Report(report) => Sighting::Report(report.try_into()?),
     })
 }

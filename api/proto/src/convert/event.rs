@@ -73,6 +73,8 @@ fn of_job(event: &JobEvent, time: Time, state: &State) -> (&'static str, String)
         JobEvent::Pods(Pods::Awaited) => ("pods", "waits for its pods".to_owned()),
         JobEvent::Pods(Pods::Shielded) => ("pods", "a disruption budget keeps it from being preempted".to_owned()),
         JobEvent::Claimed(rank, pod) => ("claimed", format!("worker {rank} is pod {pod}")),
+        JobEvent::Hitch(rank, Some(reason)) => ("hitch", format!("worker {rank} cannot start: {reason}")),
+        JobEvent::Hitch(rank, None) => ("hitch_cleared", format!("worker {rank} is no longer kept from starting")),
         JobEvent::Reseated(rank) => {
             ("reseated", format!("worker {rank} is on other GPUs of its node than were guessed"))
         }

@@ -61,6 +61,8 @@ pub fn job(job: &Job, state: &State) -> v1::Job {
         snoozed_until: job.snoozed_until.map(Time::as_seconds),
         reclaim_at: job.reclaim_at(state.config()).map(Time::as_seconds),
         waiting_since: job.waiting_since(Time::NEVER).map(Time::as_seconds),
+        delay: job.describe_delay().unwrap_or_default(),
+        delay_detail: text(&job.laggard().and_then(|(_, worker)| worker.hitch.as_ref()).map(|hitch| &hitch.message)),
     }
 }
 
@@ -77,7 +79,7 @@ pub fn redact(mut job: v1::Job) -> v1::Job {
     job.attempts.iter_mut().flat_map(|attempt| &mut attempt.resumed_from).for_each(String::clear);
     job.attempts.iter_mut().flat_map(|attempt| &mut attempt.findings).for_each(|finding| finding.evidence.clear());
     job.attempts.iter_mut().filter(|attempt| attempt.blame != "node").for_each(|attempt| attempt.cause.clear());
-    v1::Job { progress: None, redacted: true, ..job }
+    v1::Job { progress: None, delay_detail: String::new(), redacted: true, ..job }
 }
 
 fn attempt_state(attempt: &Attempt) -> v1::AttemptState {

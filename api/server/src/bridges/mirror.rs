@@ -131,6 +131,7 @@ fn job(job: &Job, state: &State, key: &ClusterKey) -> Result<v1::MirroredJob, St
             ready: job.passes_check(),
             ended: worker.exit.is_some(),
             reported: worker.reported,
+            hitch: worker.hitch.as_ref().map(|hitch| hitch.reason.to_string()).unwrap_or_default(),
             launch: if is_to_make { launch(state, id, job, key)? } else { None },
         });
     }

@@ -59,6 +59,7 @@ function notices(job) {
   const isSnoozed = job.ended == null && job.snoozed_until > now();
   return [
     job.message && notice(stateName(job.state) === "failed" ? "bad" : "", "How it ended", sentence(job.message)),
+    job.delay_detail && notice("warn", "A pod cannot start", sentence(job.delay_detail)),
     job.in_doubt && notice("warn", "In doubt", "It comes from a backup, and may have run since. Release it if not."),
     findings.map(({ kind, evidence, since }) =>
       notice("warn", `Found ${kind}, ${relative(since)}`, evidence && sentence(evidence))),

@@ -1,0 +1,37 @@
+//! What the command line tells of pods that cannot start, or have gone.
+
+use muster_jepsen::until;
+use serde_json::json;
+
+use crate::site::{Site, job_of, pod};
+
+#[test]
+fn a_job_whose_image_cannot_be_pulled_says_so_until_its_pod_starts() {
+    let site = Site::start(1, "");
+    site.create([pod("typo", 1, json!({}))]);
+    let bound = site.await_bound("typo", 1).remove(0);
+    let job = job_of(&bound);
+    assert_eq!(site.muster.job(job)["delay"], "worker 0 has not started");
+
+    let container = json!({
+        "name": bound["spec"]["containers"][0]["name"],
+        "image": "none",
+        "imageID": "",
+        "ready": false,
+        "restartCount": 0,
+        "state": { "waiting": { "reason": "ErrImagePull", "message": "none: not found" } },
+    });
+    site.set_status(&bound, json!({ "containerStatuses": [container] }));
+    let delay = "worker 0 has not started (ErrImagePull)";
+    until("the hitch is known", || site.muster.job(job)["delay"] == delay);
+    for words in ["jobs".to_owned(), format!("job {job}"), format!("why {job}")] {
+        assert!(site.muster.run(&words).contains(delay), "{words}");
+    }
+    assert!(site.muster.run(&format!("job {job}")).contains("none: not found"));
+    let phase = || site.muster.job(job)["attempts"][0]["phases"].as_array().unwrap().last().unwrap()["name"].clone();
+    assert_eq!(phase(), "pulling");
+
+    site.start_pod(&bound);
+    until("it has started", || site.muster.job(job)["delay"] == "");
+    assert_eq!(phase(), "running");
+}
