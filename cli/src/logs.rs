@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use clap::Args;
 use futures_util::future::join_all;
 use muster_ledger::{Bytes, counted};
+use muster_proto::logs::is_gone;
 use muster_proto::{Client, call, is_transient, v1};
 use tonic::Status;
 
@@ -98,10 +99,7 @@ impl Logs {
                         print_lines(mark.as_deref(), &mut pending, false);
                     }
                 });
-                let result = result
-                    .await
-                    .err()
-                    .map(|status| format!("attempt {attempt}, worker {worker}: {}", status.message()));
+                let result = result.await;
                 match json {
                     true => logs.borrow_mut().push(Log {
                         attempt,
@@ -110,7 +108,14 @@ impl Logs {
                     }),
                     false => print_lines(mark.as_deref(), &mut pending, true),
                 }
-                result
+                let status = result.err()?;
+                let fault = format!("attempt {attempt}, worker {worker}: {}", status.message());
+                // To lose an attempt's output is in the nature of preemption, unless that is the one asked for.
+                if self.attempt.is_none() && is_gone(&status) {
+                    note!("muster: {fault}");
+                    return None;
+                }
+                Some(fault)
             };
             if self.follow {
                 faults.extend(join_all(workers.clone().map(&print)).await.into_iter().flatten());

@@ -4,6 +4,7 @@ use futures_util::AsyncReadExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::LogParams;
 use kube::{Api, ResourceExt};
+use muster_proto::logs::WENT_WITH_POD;
 use muster_proto::v1;
 use tokio::sync::mpsc;
 
@@ -16,9 +17,7 @@ pub async fn read(
     parts: mpsc::Sender<v1::LogPart>,
 ) -> Result<(), String> {
     let (namespace, name) = pod.name.split_once('/').unwrap_or_default();
-    let (api, gone) = (Api::<Pod>::namespaced(client, namespace), || {
-        format!("its pod {} has been deleted, and the log with it", pod.name)
-    });
+    let (api, gone) = (Api::<Pod>::namespaced(client, namespace), || format!("its pod {} {WENT_WITH_POD}", pod.name));
     let explain = |error| match error {
         kube::Error::Api(status) if status.code == 403 => {
             format!("the bridge may not read that namespace's logs; use `kubectl logs -n {namespace} {name}`")

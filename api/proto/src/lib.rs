@@ -3,6 +3,7 @@
 mod client;
 pub mod convert;
 mod launch;
+pub mod logs;
 mod pace;
 pub mod tunnel;
 mod words;

@@ -1,9 +1,9 @@
 //! What the command line tells of pods that cannot start, or have gone.
 
-use muster_jepsen::until;
+use muster_jepsen::{exited_with, until};
 use serde_json::json;
 
-use crate::site::{Site, job_of, pod};
+use crate::site::{Site, batch_job, job_of, pod};
 
 #[test]
 fn a_job_whose_image_cannot_be_pulled_says_so_until_its_pod_starts() {
@@ -34,4 +34,23 @@ fn a_job_whose_image_cannot_be_pulled_says_so_until_its_pod_starts() {
     site.start_pod(&bound);
     until("it has started", || site.muster.job(job)["delay"] == "");
     assert_eq!(phase(), "running");
+}
+
+#[test]
+fn output_that_went_with_its_pod_is_a_fault_only_if_it_was_asked_for() {
+    let site = Site::start(1, "");
+    site.kube.run("create role muster-logs --verb=get --resource=pods,pods/log");
+    site.kube.run("create rolebinding muster-logs --role=muster-logs --serviceaccount=default:muster-bridge");
+    site.create([batch_job("train", 1, json!({}))]);
+    let first = site.await_bound("train", 1).remove(0);
+    let (job, name) = (job_of(&first), first["metadata"]["name"].as_str().unwrap());
+    site.start_pod(&first);
+    until("it has started", || site.muster.job(job)["attempts"][0]["workers"][0]["started"] == true);
+    site.muster.run("drain n0 --reason test");
+    site.remove(&site.await_deletion(&first));
+    site.muster.await_state(job, "queued");
+
+    let gone = format!("attempt 1, worker 0: its pod default/{name} has been deleted, and its output went with it");
+    assert!(exited_with(0, &mut site.muster.muster(&format!("logs {job}"))).contains(&gone));
+    assert!(exited_with(1, &mut site.muster.muster(&format!("logs {job} --attempt 1"))).contains(&gone));
 }

@@ -14,13 +14,15 @@ import grpc
 from muster import v1
 from muster._session import Request, Response, Session, logger
 from muster._settings import TOKEN_VARIABLE, find_settings
-from muster.errors import CallError, FailedPrecondition, TimedOut, Unavailable
+from muster.errors import CallError, FailedPrecondition, NotFound, TimedOut, Unavailable
 from muster.v1.muster_pb2_grpc import MusterStub
 from muster.v1.users_pb2_grpc import UsersStub
 
 _ENDED = (v1.JOB_STATE_SUCCEEDED, v1.JOB_STATE_FAILED, v1.JOB_STATE_CANCELLED)
 # So that even a timeout of 0 finds a job that has ended.
 _LEAST_READ_SECONDS = 1
+# How a bridge and an agent say that output is gone for good.
+_OUTPUT_GONE = ("has been deleted, and its output went with it", "its node no longer has this log")
 
 
 class Client:
@@ -161,7 +163,12 @@ class Client:
                 job = self._await_attempt(job_id, number)
             if attempt is None and number > len(job.attempts):
                 return
-            yield from self._output(v1.LogsRequest(job=job_id, attempt=number, worker=worker, follow=follow))
+            try:
+                yield from self._output(v1.LogsRequest(job=job_id, attempt=number, worker=worker, follow=follow))
+            except NotFound as error:
+                if attempt is not None or not str(error).endswith(_OUTPUT_GONE):
+                    raise
+                logger.warning("job %d, attempt %d: %s", job_id, number, error)
 
     def _await_attempt(self, job_id: int, number: int) -> v1.Job:
         return self._wait_until(job_id, lambda job: len(job.attempts) >= number or job.state in _ENDED)
