@@ -30,6 +30,13 @@ fn describe_state(job: &v1::Job) -> String {
     }
 }
 
+/// Those of its last attempt. A job that is queued again has left them behind, and waits with others or with none.
+fn pods_of(job: &v1::Job, is_wanted: impl Fn(&v1::Worker) -> bool) -> String {
+    let attempt = job.attempts.last().filter(|attempt| attempt.ended.is_none() || job.ended.is_some());
+    let workers = attempt.into_iter().flat_map(|attempt| &attempt.workers);
+    some_of(workers.filter(|worker| !worker.pod.is_empty() && is_wanted(worker)).map(|worker| &worker.pod), 4)
+}
+
 impl One {
     pub async fn run(self, client: &Client, json: bool) -> Result {
         output::show(json, &get(client, self.id).await?, |job| {
@@ -88,18 +95,8 @@ impl One {
                             )
                         })),
                     ),
-                    (
-                        "Pods",
-                        some_of(
-                            job.attempts
-                                .last()
-                                .into_iter()
-                                .flat_map(|attempt| &attempt.workers)
-                                .map(|worker| &worker.pod)
-                                .filter(|pod| !pod.is_empty()),
-                            4,
-                        ),
-                    ),
+                    ("Pods", pods_of(job, |worker| !worker.ended)),
+                    ("Ended pods", pods_of(job, |worker| worker.ended)),
                     ("Directory", spec.directory),
                     ("Runs as", job.unix_user.clone()),
                     ("Secrets", some_of(spec.secrets.keys(), 10)),
@@ -192,5 +189,24 @@ impl Why {
             },
         );
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pods_that_have_ended_are_listed_apart_and_not_at_all_once_their_job_is_queued_again() {
+        let listed = |job: &v1::Job| [pods_of(job, |worker| !worker.ended), pods_of(job, |worker| worker.ended)];
+        let worker = |pod: &str, ended| v1::Worker { pod: pod.to_owned(), ended, ..Default::default() };
+        let attempt = v1::Attempt { workers: vec![worker("ns/a", true), worker("ns/b", false)], ..Default::default() };
+        let mut job = v1::Job { attempts: vec![attempt], ..Default::default() };
+        assert_eq!(listed(&job), ["ns/b", "ns/a"]);
+        job.attempts[0].workers[1].ended = true;
+        job.attempts[0].ended = Some(1.0);
+        assert_eq!(listed(&job), ["", ""]);
+        job.ended = Some(1.0);
+        assert_eq!(listed(&job), ["", "ns/a, ns/b"]);
     }
 }
