@@ -5,8 +5,11 @@ use std::collections::BTreeMap;
 use minicbor::{Decode, Encode};
 
 use crate::{
-    Config, DEFAULT, Ending, GpuSet, Invalid, JobId, JobSpec, Name, NodeSpec, Report, Resources, Taint, WorkerId,
+    Config, DEFAULT, Ending, GpuSet, Invalid, JobId, JobSpec, Name, NodeSpec, Report, Resources, Span, Taint, WorkerId,
 };
+
+/// How long a job with no pods waits for others, where no Job of Kubernetes' says whether they will come.
+pub const PODS_AWAITED_FOR: Span = Span::minutes(2);
 
 /// The part of a node's description that only a Kubernetes node has. What other schedulers' pods use is left out of its
 /// CPUs, memory and resources.
@@ -131,6 +134,13 @@ impl Origin {
     pub(crate) fn check(&self) -> Result<(), Invalid> {
         let texts = [&self.cluster, &self.namespace, &self.workload, &self.family, &self.key];
         texts.into_iter().try_for_each(|text| text.check_text("origin"))
+    }
+}
+
+impl JobSpec {
+    /// A bridge leaves retries to the pods' controller, and so allows none only if they have no controller.
+    pub fn is_of_bare_pods(&self) -> bool {
+        self.origin.is_some() && self.retries == 0
     }
 }
 

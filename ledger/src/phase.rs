@@ -6,7 +6,7 @@ use std::str::FromStr;
 use minicbor::{Decode, Encode};
 
 use crate::spec::keywords;
-use crate::{Attempt, Job, JobState, ParseError, Stage, Time, Worker};
+use crate::{Attempt, Job, JobState, ParseError, Pods, Stage, Time, Worker};
 
 /// Of a long attempt's phases, the first few and the latest are kept.
 const FIRST_KEPT: usize = 4;
@@ -75,6 +75,10 @@ impl Job {
 
     /// What it waits for, where its state does not tell. Anyone may read this.
     pub fn describe_delay(&self) -> Option<String> {
+        if self.state() == JobState::Queued && self.pods == Pods::Awaited {
+            let aside = if self.spec.is_of_bare_pods() { ", which no controller will create" } else { "" };
+            return Some(format!("waits for new pods{aside}"));
+        }
         let (rank, worker) = self.laggard()?;
         Some(match &worker.hitch {
             Some(hitch) => format!("worker {rank} has not started ({})", hitch.reason),

@@ -1,6 +1,8 @@
 //! Why a job waits, put into words. The finding comes from a pass, the same code that made it wait.
 
-use muster_ledger::{Job, JobId, JobState, Name, Pods, Preempt, State, StopCause, Time, counted, some_of};
+use muster_ledger::{
+    Job, JobId, JobState, Name, PODS_AWAITED_FOR, Pods, Preempt, State, StopCause, Time, counted, some_of,
+};
 
 use crate::Scheduler;
 use crate::pass::{Finding, Pass, Wait};
@@ -171,6 +173,13 @@ impl Scheduler {
             JobState::Held => {
                 Explanation::new(Reason::Held, format!("It is held until someone runs `muster release {}`.", job.id))
             }
+            JobState::Queued if job.pods == Pods::Awaited && job.spec.is_of_bare_pods() => Explanation::new(
+                Reason::Pods,
+                format!(
+                    "It is waiting for new pods that are fit to place, which no controller will create: create them \
+                     yourself, or it ends once it has had none for {PODS_AWAITED_FOR}."
+                ),
+            ),
             JobState::Queued if job.pods == Pods::Awaited => Explanation::new(
                 Reason::Pods,
                 "It is waiting for Kubernetes to create its pods, or for those to be fit to place.",

@@ -54,3 +54,28 @@ fn output_that_went_with_its_pod_is_a_fault_only_if_it_was_asked_for() {
     assert!(exited_with(0, &mut site.muster.muster(&format!("logs {job}"))).contains(&gone));
     assert!(exited_with(1, &mut site.muster.muster(&format!("logs {job} --attempt 1"))).contains(&gone));
 }
+
+#[test]
+fn an_evicted_gang_of_bare_pods_says_that_nothing_will_create_others_and_takes_those_that_come() {
+    let site = Site::start(1, "");
+    let metadata = json!({
+        "labels": { "kueue.x-k8s.io/pod-group-name": "pair" },
+        "annotations": { "kueue.x-k8s.io/pod-group-total-count": "2", "muster.dev/preempt": "restart" },
+    });
+    let gang = || ["bare-0", "bare-1"].map(|name| pod(name, 1, json!({ "metadata": metadata })));
+    site.create(gang());
+    let first = site.await_bound("bare", 2);
+    let job = job_of(&first[0]);
+    site.muster.run("drain n0 --reason test");
+    first.iter().for_each(|pod| site.remove(&site.await_deletion(pod)));
+    let delay = "waits for new pods, which no controller will create";
+    assert_eq!(site.muster.await_state(job, "queued")["delay"], delay);
+    assert!(site.muster.run("jobs").contains(delay));
+    assert!(
+        site.muster.run(&format!("why {job}")).contains("create them yourself, or it ends once it has had none for 2m")
+    );
+
+    site.muster.run("uncordon n0");
+    site.create(gang());
+    assert_eq!(job_of(&site.await_bound("bare", 2)[0]), job);
+}

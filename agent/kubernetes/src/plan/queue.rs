@@ -16,8 +16,7 @@ use crate::read::job::{Gang, role};
 use crate::read::pod::{Phase, Pod};
 use crate::read::{Delay, volumes};
 
-/// How long a job waits for a controller that gives no word of its intentions.
-const PODS_AWAITED_FOR: Duration = Duration::from_secs(120);
+const PODS_AWAITED_FOR: Duration = Duration::from_millis(muster_ledger::PODS_AWAITED_FOR.0);
 
 #[derive(Default)]
 pub struct Queue<'a> {
