@@ -162,6 +162,21 @@ impl Config {
         match queue.filter(|queue| is_binding || self.teams.contains_key(*queue) && *queue != DEFAULT) {
             None => Ok(allowed[0].into()),
             Some(queue) if allowed.contains(&queue) => Ok(queue.into()),
+            // The team `default` exists even when it is not listed, and then has no `namespaces` to add to.
+            Some(queue) if queue == DEFAULT && !self.teams.contains_key(queue) => Err(Invalid::new(
+                "queue",
+                format_args!(
+                    "team {DEFAULT} is for namespaces that have no other; set muster.dev/queue to {}, or remove it",
+                    allowed.join(" or ")
+                ),
+            )),
+            Some(queue) if !self.teams.contains_key(queue) => Err(Invalid::new(
+                "queue",
+                format_args!(
+                    "there is no team {queue}; set muster.dev/queue to {}, remove it, or have an admin add that team",
+                    allowed.join(" or ")
+                ),
+            )),
             Some(queue) => Err(Invalid::new(
                 "queue",
                 format_args!(

@@ -143,6 +143,26 @@ fn a_job_names_the_worker_that_has_not_started_and_its_hitch() {
     }
 }
 
+#[test]
+fn a_queue_that_cannot_be_used_is_refused_with_the_fix_for_its_cause() {
+    let teams = ["ns", "vision"].map(|name| (Name::from(name), Team::new(name)));
+    let (config, origin) = (Config { teams: teams.into(), ..Config::default() }, pods("k", 1).origin.unwrap());
+    let problem = |queue: &str| config.team_for(&origin, Some(queue), true).unwrap_err().problem;
+    assert_eq!(
+        problem("visoin"),
+        "there is no team visoin; set muster.dev/queue to ns, remove it, or have an admin add that team"
+    );
+    assert_eq!(
+        problem("default"),
+        "team default is for namespaces that have no other; set muster.dev/queue to ns, or remove it"
+    );
+    assert_eq!(
+        problem("vision"),
+        "namespace ns may not use team vision, only ns; an admin can add it to that team's `namespaces`"
+    );
+    assert_eq!(config.team_for(&origin, Some("visoin"), false), Ok(Name::from("ns")));
+}
+
 fn arbitrary(random: &mut Rng, state: &State) -> Command {
     let job = JobId(state.last_job().0.saturating_sub(random.u64(..3)));
     let attempt = AttemptId { job, number: state.job(job).map_or(1, |job| job.attempts.len() as u32) };
