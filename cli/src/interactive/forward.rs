@@ -12,6 +12,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, watch};
 use tonic::Status;
 
+use super::opening::open_tunnel;
 use super::session::Input;
 use crate::failure::{Result, failed};
 use crate::jobs::wait_until;
@@ -45,7 +46,7 @@ impl PortForward {
             failed(format_args!("cannot listen on port {local}: {error}. Choose another, or any with 0:{port}"))
         })?;
         // So that a refusal comes now, and not with the first connection.
-        drop(tunnel::open(client, &open).await?);
+        drop(open_tunnel(client, &open).await?);
         let address = listener.local_addr()?.to_string();
         output::show(
             json,
@@ -76,7 +77,7 @@ impl PortForward {
 
 async fn carry(client: Client, open: TunnelOpen, connection: TcpStream) -> std::result::Result<(), Status> {
     _ = connection.set_nodelay(true);
-    let (outbound, mut inbound) = tunnel::open(&client, &open).await?;
+    let (outbound, mut inbound) = open_tunnel(&client, &open).await?;
     outbound.send(Frame::Begin(true)).await;
     let ((mut reader, mut writer), (read, chunks)) = (connection.into_split(), mpsc::channel(1));
     let ((took, taken), (end, mut ended), mut input) = (watch::channel(0), watch::channel(false), Input::new(chunks));

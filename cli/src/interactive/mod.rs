@@ -1,6 +1,7 @@
 //! `muster run`, `muster attach` and `muster exec`.
 
 mod forward;
+mod opening;
 mod session;
 mod terminal;
 

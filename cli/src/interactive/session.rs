@@ -10,6 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tonic::Status;
 
+use super::opening::open_tunnel;
 use super::terminal::{self, Screen};
 
 const WINDOW_BYTES: usize = 128 << 10;
@@ -91,7 +92,7 @@ pub async fn converse(
     screen: &mut Screen,
 ) -> Result<Ending, Status> {
     open.terminal = open.terminal.map(|_| terminal::size());
-    let (outbound, mut inbound) = tunnel::open(client, open).await?;
+    let (outbound, mut inbound) = open_tunnel(client, open).await?;
     outbound.send(Frame::Begin(true)).await;
     let ((took, taken), has_terminal) = (watch::channel(0), open.terminal.is_some());
     let sending = async {

@@ -38,6 +38,12 @@ impl Drop for Raw {
     }
 }
 
+/// A line on standard error. A raw terminal does not go back to the margin by itself.
+pub fn remark(text: &str) {
+    let end = if crossterm::terminal::is_raw_mode_enabled().unwrap_or(false) { "\r\n" } else { "\n" };
+    _ = io::Write::write_all(&mut io::stderr(), (crate::output::plain(text) + end).as_bytes());
+}
+
 /// Looks for `~.` at the start of a line, as ssh does.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Escape {

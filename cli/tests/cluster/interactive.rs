@@ -159,3 +159,20 @@ fn only_a_jobs_owner_and_admins_get_in_and_each_is_on_record() {
     cluster.await_state(1, "cancelled");
     assert_eq!(forward.status(), Some(0));
 }
+
+#[test]
+fn a_command_says_whom_it_waits_for_while_the_agent_does_not_dial_back() {
+    let cluster = one_replica("--nodes 1");
+    let job = cluster.submit("", UNTIL_GO);
+    cluster.await_state(job, "running");
+    let words = format!("exec {job} -- true");
+    cluster.run(&words);
+
+    cluster.signal("agent-node-0", Signal::STOP);
+    let mut exec = Running::start(cluster.muster(&words).stdin(Stdio::null()).stderr(Stdio::piped()));
+    let mut told = String::new();
+    BufReader::new(exec.0.stderr.as_mut().unwrap()).read_line(&mut told).unwrap();
+    cluster.signal("agent-node-0", Signal::CONT);
+    assert_eq!(told, "muster: waiting for the agent of node node-0 to connect\n");
+    assert_eq!(exec.status(), Some(0));
+}
