@@ -8,6 +8,9 @@ use crate::{
     Config, DEFAULT, Ending, GpuSet, Invalid, JobId, JobSpec, Name, NodeSpec, Report, Resources, Span, Taint, WorkerId,
 };
 
+/// Begins the UUID of each GPU of a Kubernetes node, until its agent has said which pod has which.
+pub const UNIDENTIFIED_GPU: &str = "unidentified-";
+
 /// How long a job with no pods waits for others, where no Job of Kubernetes' says whether they will come.
 pub const PODS_AWAITED_FOR: Span = Span::minutes(2);
 

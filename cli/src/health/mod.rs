@@ -13,7 +13,12 @@ pub use node::show_node;
 pub use waste::{Snooze, waste};
 
 use crate::failure::Result;
-use crate::output::{self, optional, time};
+use crate::output::{self, optional, some_of, time};
+
+/// A position alone would read as a count.
+fn name_gpus(positions: &[u32]) -> String {
+    some_of(positions.iter().map(|position| format!("GPU {position}")), 8)
+}
 
 fn verdict_rows(node: &v1::Node) -> impl Iterator<Item = [String; 6]> {
     let cordon = node.cordon.iter().map(|cordon| {

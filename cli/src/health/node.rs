@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use muster_ledger::Bytes;
+use muster_ledger::{Bytes, UNIDENTIFIED_GPU};
 use muster_proto::{Client, Word, call, v1};
 
-use super::{VERDICT_HEADINGS, verdict_rows};
+use super::{VERDICT_HEADINGS, name_gpus, verdict_rows};
 use crate::failure::Result;
 use crate::output::{self, optional, some_of, time};
 
@@ -82,6 +82,13 @@ fn show_sample(sample: &v1::Sample, spec: &v1::NodeSpec) {
     );
 }
 
+/// Until the kubelet has been asked, only the number of a pod's GPUs is sure.
+fn guest_row(guest: &v1::Guest, spec: &v1::NodeSpec) -> [String; 3] {
+    let is_guess = spec.gpus.iter().any(|gpu| gpu.uuid.starts_with(UNIDENTIFIED_GPU));
+    let which = if is_guess { "not known".to_owned() } else { name_gpus(&guest.gpus) };
+    [guest.pod.clone(), guest.gpus.len().to_string(), which]
+}
+
 pub async fn show_node(name: String, client: &Client, json: bool) -> Result {
     output::show(json, &call!(client, get_node, v1::GetNodeRequest { name }).await?, |detail| {
         let node = detail.node.clone().unwrap_or_default();
@@ -111,8 +118,8 @@ pub async fn show_node(name: String, client: &Client, json: bool) -> Result {
         if !node.guests.is_empty() {
             say!("");
             output::table(
-                &["OTHER SCHEDULERS' WORK", "GPUS"],
-                node.guests.iter().map(|guest| [guest.pod.clone(), some_of(&guest.gpus, 8)]),
+                &["OTHER SCHEDULERS' WORK", ">GPUS", "WHICH"],
+                node.guests.iter().map(|guest| guest_row(guest, &spec)),
             );
         }
         if !detail.datasets.is_empty() {
@@ -125,4 +132,20 @@ pub async fn show_node(name: String, client: &Client, json: bool) -> Result {
         detail.sample.iter().for_each(|sample| show_sample(sample, &spec));
     });
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_guests_gpus_are_counted_and_are_named_only_if_they_are_known() {
+        let guest = v1::Guest { pod: "ns/theirs".to_owned(), gpus: vec![0, 3] };
+        let node_with = |uuid: &str| v1::NodeSpec {
+            gpus: vec![v1::Gpu { uuid: uuid.to_owned(), ..Default::default() }],
+            ..Default::default()
+        };
+        assert_eq!(guest_row(&guest, &node_with("GPU-5e1f")), ["ns/theirs", "2", "GPU 0, GPU 3"]);
+        assert_eq!(guest_row(&guest, &node_with("unidentified-0")), ["ns/theirs", "2", "not known"]);
+    }
 }

@@ -4,8 +4,9 @@ use clap::Args;
 use muster_ledger::Span;
 use muster_proto::{Client, call, new_request_id, v1};
 
+use super::name_gpus;
 use crate::failure::Result;
-use crate::output::{self, optional, some_of, time};
+use crate::output::{self, optional, time};
 
 pub async fn waste(client: &Client, json: bool) -> Result {
     let v1::Health { mut jobs, idle_guests, .. } = call!(client, get_health, v1::GetHealthRequest {}).await?;
@@ -38,9 +39,12 @@ pub async fn waste(client: &Client, json: bool) -> Result {
         say!("");
         let row = |idle: v1::IdleGuest| {
             let guest = idle.guest.unwrap_or_default();
-            [guest.pod, idle.node, some_of(guest.gpus, 8), time(idle.since)]
+            [guest.pod, idle.node, guest.gpus.len().to_string(), name_gpus(&guest.gpus), time(idle.since)]
         };
-        output::table(&["OTHER SCHEDULERS' WORK", "NODE", "GPUS", "IDLE SINCE"], idle_guests.into_iter().map(row));
+        output::table(
+            &["OTHER SCHEDULERS' WORK", "NODE", ">GPUS", "WHICH", "IDLE SINCE"],
+            idle_guests.into_iter().map(row),
+        );
     }
     Ok(())
 }

@@ -119,7 +119,7 @@ impl Node {
             (format!("{}{}", settings.node_prefix, self.name), self.left_by(guests.iter().copied(), cluster));
         let number = |key: &str| self.label(key)?.parse::<u32>().ok();
         let gpu = |position| Gpu {
-            uuid: Name::one_line(&format!("unidentified-{position}")),
+            uuid: Name::one_line(&format!("{}{position}", muster_ledger::UNIDENTIFIED_GPU)),
             model: MODELS
                 .iter()
                 .find_map(|key| self.label(key))

@@ -2,6 +2,7 @@
 
 use muster_ledger::{
     Bytes, DEFAULT, Gpu, GpuSet, Invalid, Isolation, MilliCpus, Name, Node, NodeSpec, Presence, Severity, State, Time,
+    counted,
 };
 
 use super::{name, names, parsed, text, texts, thousandths};
@@ -141,7 +142,7 @@ pub fn node(node: &Node, state: &State, silent: bool) -> v1::Node {
             .chain(node.windows().first().map(|window| format!("reserved for {}", **window)))
             .chain(node.missing.iter().map(|gpu| format!("GPU {gpu} is missing")))
             .chain(node.spec.interruption().map(|taint| format!("about to go: {taint}")))
-            .chain(node.guests.iter().map(|(pod, gpus)| format!("{pod} holds {}", gpus.len())).take(3))
+            .chain(node.guests.iter().map(|(pod, gpus)| format!("{pod} holds {}", counted(gpus.len(), "GPU"))).take(3))
             .chain(strays)
             .collect(),
         spec: Some((&node.spec).into()),
