@@ -7,10 +7,11 @@ use std::{fs, io};
 use muster_ledger::Time;
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::ServerCertVerifier;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::WebPkiClientVerifier;
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::{ClientConfig, NamedGroup, RootCertStore, ServerConfig};
 
 #[derive(Clone)]
 pub enum Pem {
@@ -84,7 +85,7 @@ impl Settings {
         let (trusted, mut roots) = (authorities.certificates(&texts.0)?, RootCertStore::empty());
         trusted.iter().try_for_each(|authority| roots.add(authority.clone())).map_err(authorities.blame())?;
         let (roots, authority) = (Arc::new(roots), trusted.iter().filter_map(expiry_of).max());
-        let provider = crypto_provider();
+        let provider = cluster_provider();
         let client = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
         let client = client.map_err(io::Error::other)?.with_root_certificates(roots.clone());
         let (mut client, server, expires) = match certificate.zip(texts.1.as_ref()) {
@@ -122,10 +123,18 @@ impl Settings {
 
 /// ring has no post-quantum key exchange, but unlike the alternative needs no long C build.
 #[allow(deprecated)]
-pub fn crypto_provider() -> Arc<rustls::crypto::CryptoProvider> {
+pub fn crypto_provider() -> Arc<CryptoProvider> {
     let mut provider = rustls::crypto::ring::default_provider();
     // By default P-384 comes first, and is many times slower.
-    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    provider.kx_groups.sort_by_key(|group| group.name() != NamedGroup::X25519);
+    Arc::new(provider)
+}
+
+/// A rustls server asks for P-384 whenever both ends have it, at the price of a round trip and two milliseconds. Every
+/// peer that speaks TLS 1.3 has P-256.
+fn cluster_provider() -> Arc<CryptoProvider> {
+    let mut provider = Arc::unwrap_or_clone(crypto_provider());
+    provider.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
     Arc::new(provider)
 }
 
@@ -152,5 +161,30 @@ impl Tls {
 
     pub fn expiry(&self) -> Expiry {
         self.settings().expiry
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rustls::HandshakeKind;
+    use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+    use super::*;
+    use crate::{Authority, CERTIFICATE_LIFETIME};
+
+    #[tokio::test]
+    async fn a_handshake_takes_one_round_trip_on_the_fast_curve() {
+        let (authority, host) = (Authority::generate().unwrap(), "replica".to_owned());
+        let pem = Pem::Text(authority.certify(std::slice::from_ref(&host), CERTIFICATE_LIFETIME).unwrap());
+        let tls = Tls::new(Pem::Text(authority.certificate), Some(Certificate { pem, host })).unwrap();
+        let (settings, (near, far)) = (tls.settings(), tokio::io::duplex(1 << 16));
+        let (client, _server) = tokio::try_join!(
+            TlsConnector::from(settings.client.clone()).connect("replica".try_into().unwrap(), near),
+            TlsAcceptor::from(settings.server.clone().unwrap()).accept(far),
+        )
+        .unwrap();
+        let connection = client.get_ref().1;
+        assert_eq!(connection.handshake_kind(), Some(HandshakeKind::Full));
+        assert_eq!(connection.negotiated_key_exchange_group().unwrap().name(), NamedGroup::X25519);
     }
 }
