@@ -5,7 +5,7 @@ use std::io;
 use std::path::PathBuf;
 
 use nix::unistd::{User, getgrouplist};
-use rustix::process::{Gid, Uid};
+use rustix::process::{Gid, Uid, getegid, geteuid, getgroups};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 use serde::{Deserialize, Serialize};
 
@@ -59,7 +59,7 @@ impl RunAs {
 
     /// The user's id, and its groups with its own first.
     pub fn numbers(&self) -> (u32, Vec<u32>) {
-        let own = (rustix::process::geteuid().as_raw(), vec![rustix::process::getegid().as_raw()]);
+        let own = (geteuid().as_raw(), vec![getegid().as_raw()]);
         self.account().map_or(own, |account| (account.uid, [&[account.gid], &account.groups[..]].concat()))
     }
 
@@ -70,16 +70,18 @@ impl RunAs {
 
     /// Does `work` with the user's rights alone. Whatever touches a path that a job has named must go through here, or
     /// the job could have root read or make it.
-    pub fn on_behalf<T: Send>(&self, work: impl FnOnce() -> T + Send) -> io::Result<T> {
+    pub fn on_behalf<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {
         let Some(Ids(uid, gid, groups)) = self.ids() else { return Ok(work()) };
+        let Ids(own_uid, own_gid, own_groups) = Ids(geteuid(), getegid(), getgroups()?);
         // Linux keeps ids by thread. The real one stays root's, so that the user cannot signal this process meanwhile.
-        let as_user = move || {
-            set_thread_groups(&groups)?;
-            set_thread_res_gid(Gid::ROOT, gid, Gid::ROOT)?;
-            set_thread_res_uid(Uid::ROOT, uid, Uid::ROOT)?;
-            Ok(work())
-        };
-        std::thread::scope(|scope| scope.spawn(as_user).join()).map_err(|_| io::Error::other("a thread panicked"))?
+        let done = set_thread_groups(&groups)
+            .and_then(|()| set_thread_res_gid(None, gid, None))
+            .and_then(|()| set_thread_res_uid(None, uid, None))
+            .map(|()| work());
+        set_thread_res_uid(None, own_uid, None)?;
+        set_thread_res_gid(None, own_gid, None)?;
+        set_thread_groups(&own_groups)?;
+        Ok(done?)
     }
 }
 
@@ -90,5 +92,27 @@ impl Ids {
         set_thread_groups(groups)?;
         set_thread_res_gid(*gid, *gid, *gid)?;
         Ok(set_thread_res_uid(*uid, *uid, *uid)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn only_the_work_has_the_users_rights_and_only_on_its_own_thread() {
+        if !geteuid().is_root() {
+            return io::stderr().write_all(b"skipped acting for a user: it needs root\n").unwrap();
+        }
+        let ids = || (geteuid().as_raw(), getegid().as_raw(), getgroups().unwrap());
+        let account = Account { name: "u".to_owned(), uid: 4001, gid: 4002, groups: vec![4003], home: "/".into() };
+        let (before, (ask, asked)) = (ids(), std::sync::mpsc::channel());
+        let other = std::thread::spawn(move || asked.recv().map(|()| ids()).unwrap());
+        let work = || (ids(), ask.send(()).map(|()| other.join().unwrap()).unwrap());
+        let (during, elsewhere) = RunAs::User(account).on_behalf(work).unwrap();
+        assert_eq!(during, (4001, 4002, vec![Gid::from_raw(4003)]));
+        assert_eq!([elsewhere, ids()], [before.clone(), before]);
     }
 }

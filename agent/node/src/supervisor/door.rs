@@ -12,7 +12,6 @@ use std::time::{Duration, Instant};
 
 use muster_proto::tunnel::{self, Exec, FRAMES_QUEUED, Frame, Inlet, Link, Outbound, Target, as_errors};
 use muster_proto::v1::TunnelOpen;
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
@@ -22,6 +21,7 @@ use super::cgroups::Cgroups;
 use super::children::Child;
 use super::console::{self, Console, Keyboard};
 use super::container::Handle;
+use super::wakeups::Wakeups;
 use super::{CANNOT_RUN, Orders, start};
 use crate::socket;
 
@@ -56,14 +56,21 @@ fn writer(end: File) -> io::Result<pipe::Sender> {
 }
 
 impl Door {
-    /// Until somebody knocks, it costs one sleeping thread.
-    pub fn open(listener: UnixListener, orders: Arc<Orders>, cgroups: Cgroups, input: Option<Keyboard>) -> Arc<Self> {
+    /// Until somebody knocks, it costs no thread.
+    pub fn open(
+        listener: UnixListener,
+        wakeups: &Wakeups,
+        orders: Arc<Orders>,
+        cgroups: Cgroups,
+        input: Option<Keyboard>,
+    ) -> Arc<Self> {
         let console = input.map(|Keyboard { file, resize }| Inlet::new(tokio::fs::File::from_std(file), resize));
         let door = Arc::new(Self { orders, cgroups, console, network: OnceLock::new(), commands: Arc::default() });
         let own = door.clone();
-        _ = std::thread::Builder::new().spawn(move || -> io::Result<()> {
-            while poll(&mut [PollFd::new(&listener, PollFlags::IN)], None) == Err(rustix::io::Errno::INTR) {}
-            tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(own.accept(listener))
+        wakeups.on_first_caller(listener, move |listener| {
+            _ = std::thread::Builder::new().spawn(move || -> io::Result<()> {
+                tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(own.accept(listener))
+            });
         });
         door
     }

@@ -123,7 +123,8 @@ pub fn supervise(dir: &Path, orders: Orders) -> io::Result<()> {
         .and_then(|()| stager.stage_in(&output));
     let exit = match prepared.map(|()| start::start(&orders, &dir, &tree.cgroups, &mut output)) {
         Ok(Ok((first, keyboard))) => {
-            door = listener.map(|listener| Door::open(listener, orders.clone(), tree.cgroups.clone(), keyboard));
+            door =
+                listener.map(|listener| Door::open(listener, &wakeups, orders.clone(), tree.cgroups.clone(), keyboard));
             readiness::during(&orders, &dir, &tree.cgroups, || watch(&dir, &orders, first, &terminated, &wakeups))
         }
         Ok(Err(problem)) => {

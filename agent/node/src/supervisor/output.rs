@@ -1,7 +1,7 @@
 //! Keeps a worker's output in a few files of bounded size.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::sync::mpsc;
 
 use crate::home::{WorkerDir, create_private};
@@ -10,17 +10,21 @@ const PIECE_BYTES: u64 = 16 << 20;
 const PIECES_KEPT: usize = 4;
 
 /// Copies on a thread of its own. The channel closes when all writers are gone and everything is written.
-pub fn keep(dir: WorkerDir, mut pipe: io::PipeReader) -> io::Result<mpsc::Receiver<()>> {
+pub fn keep(dir: WorkerDir, pipe: io::PipeReader) -> io::Result<mpsc::Receiver<()>> {
     let mut pieces = Pieces { file: create_private(&dir.output(0))?, dir, start: 0, offset: 0 };
     let (running, drained) = mpsc::channel();
     std::thread::Builder::new().spawn(move || {
-        let (_running, mut buffer) = (running, vec![0; 64 << 10]);
+        // This buffer takes no memory until there is output to fill it.
+        let (_running, mut pipe) = (running, BufReader::with_capacity(64 << 10, pipe));
         loop {
-            match pipe.read(&mut buffer) {
+            match pipe.fill_buf() {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Ok(0) | Err(_) => return,
-                // If the disk is full, output is lost. Blocking the worker would lose more.
-                Ok(length) => _ = pieces.write(&buffer[..length]),
+                Ok([]) | Err(_) => return,
+                Ok(bytes) => {
+                    // If the disk is full, output is lost. Blocking the worker would lose more.
+                    _ = pieces.write(bytes);
+                    pipe.consume(pipe.buffer().len());
+                }
             }
         }
     })?;
