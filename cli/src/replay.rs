@@ -55,6 +55,8 @@ impl Replay {
                 ("From snapshot", optional(replayed.from_snapshot)),
             ]);
         });
+        // The process is about to end, and to free millions of records one by one would only delay that.
+        std::mem::forget(state);
         Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! The stored encoding: CBOR with numbered fields.
 
+use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -18,6 +19,16 @@ pub fn encode<T: Encode<()>>(value: &T) -> Vec<u8> {
 
 pub(crate) fn encode_into<T: Encode<()>>(value: &T, bytes: &mut Vec<u8>) {
     minicbor::encode(value, Appender(bytes)).expect("writing to memory cannot fail");
+}
+
+/// Spares an allocation, where the bytes are only looked at. `look` must not come back here.
+pub(crate) fn with_encoded<R>(value: &impl Encode<()>, look: impl FnOnce(&[u8]) -> R) -> R {
+    thread_local!(static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
+    BUFFER.with_borrow_mut(|buffer| {
+        buffer.clear();
+        encode_into(value, buffer);
+        look(buffer)
+    })
 }
 
 /// minicbor's own writer for a `Vec` cannot be inlined, and most writes are of one byte.
@@ -114,7 +125,7 @@ pub struct Packed<T>(Box<[u8]>, PhantomData<T>);
 
 impl<T: Encode<()> + for<'b> Decode<'b, ()>> Packed<T> {
     pub fn new(value: &T) -> Self {
-        Self(encode(value).as_slice().into(), PhantomData)
+        Self(with_encoded(value, |bytes| bytes.into()), PhantomData)
     }
 
     pub fn unpack(&self) -> T {

@@ -66,7 +66,7 @@ pub struct ContentId(#[cbor(n(0), with = "minicbor::bytes")] pub [u8; 16]);
 
 impl ContentId {
     pub fn of(value: &impl Encode<()>) -> Self {
-        Self::of_bytes(&crate::encode(value))
+        crate::codec::with_encoded(value, Self::of_bytes)
     }
 
     pub fn of_bytes(bytes: &[u8]) -> Self {

@@ -6,7 +6,7 @@ use foldhash::fast::RandomState;
 use imbl::OrdMap;
 use minicbor::{Decode, Encode};
 
-use crate::table::hash_of;
+use crate::table::Sum;
 use crate::{ContentId, JobId, Shared, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -34,15 +34,14 @@ struct Row {
 #[derive(Debug)]
 pub(crate) struct Requests {
     by_sequence: OrdMap<u64, Row>,
-    /// Absent if it is not kept.
-    sum: Option<u64>,
+    sum: Sum,
     /// Only `apply` needs this, so a copy goes without until it is applied to. It is never iterated over.
     sequences: Option<HashMap<ContentId, u64, RandomState>>,
 }
 
 impl Default for Requests {
     fn default() -> Self {
-        Self { by_sequence: OrdMap::new(), sum: Some(0), sequences: None }
+        Self { by_sequence: OrdMap::new(), sum: Sum::ZERO, sequences: None }
     }
 }
 
@@ -65,8 +64,7 @@ impl Requests {
 
     /// The key must not be here already.
     pub fn insert(&mut self, key: ContentId, request: Shared<Request>) {
-        let hash = self.sum.map_or(0, |_| hash_of(&(key, &request)));
-        self.sum = self.sum.map(|sum| sum.wrapping_add(hash));
+        let hash = self.sum.add(&(key, &request));
         self.sequences.iter_mut().for_each(|sequences| _ = sequences.insert(key, request.sequence));
         self.by_sequence.insert(request.sequence, Row { key, request, hash });
     }
@@ -77,18 +75,17 @@ impl Requests {
             && (self.by_sequence.len() > most || is_stale(&row.request))
         {
             let sequence = *sequence;
-            self.sum = self.sum.map(|sum| sum.wrapping_sub(row.hash));
+            self.sum.subtract(row.hash);
             self.sequences.iter_mut().for_each(|sequences| _ = sequences.remove(&row.key));
             self.by_sequence.remove(&sequence);
         }
     }
 
     pub fn stop_summing(&mut self) {
-        self.sum = None;
+        self.sum = Sum::NOT_KEPT;
     }
 
-    /// The sum of the records' hashes as kept, or counted afresh.
     pub fn sum(&self, recount: bool) -> u64 {
-        self.sum.filter(|_| !recount).unwrap_or_else(|| self.iter().map(|row| hash_of(&row)).fold(0, u64::wrapping_add))
+        self.sum.get(recount, self.iter())
     }
 }

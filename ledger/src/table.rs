@@ -1,20 +1,18 @@
 //! An ordered map that is cheap to copy and knows the sum of its records' hashes.
 
 use std::borrow::Borrow;
-use std::cell::RefCell;
 use std::ops::RangeBounds;
 
 use imbl::OrdMap;
 use minicbor::Encode;
 
 use crate::Shared;
-use crate::codec::encode_into;
+use crate::codec::with_encoded;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Table<K: Ord, V> {
     rows: OrdMap<K, Row<V>>,
-    /// Absent if it is not kept.
-    sum: Option<u64>,
+    sum: Sum,
 }
 
 #[derive(Clone, Debug)]
@@ -24,17 +22,38 @@ struct Row<V> {
 }
 
 pub(crate) fn hash_of(value: &impl Encode<()>) -> u64 {
-    thread_local!(static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
-    BUFFER.with_borrow_mut(|buffer| {
-        buffer.clear();
-        encode_into(value, buffer);
-        xxhash_rust::xxh3::xxh3_64(buffer)
-    })
+    with_encoded(value, xxhash_rust::xxh3::xxh3_64)
+}
+
+/// The sum of some records' hashes, kept as they come and go. It is absent once nobody wants it kept.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sum(Option<u64>);
+
+impl Sum {
+    pub const ZERO: Self = Self(Some(0));
+    pub const NOT_KEPT: Self = Self(None);
+
+    /// Returns what to subtract when the record goes.
+    pub fn add(&mut self, record: &impl Encode<()>) -> u64 {
+        let Some(sum) = &mut self.0 else { return 0 };
+        let hash = hash_of(record);
+        *sum = sum.wrapping_add(hash);
+        hash
+    }
+
+    pub fn subtract(&mut self, hash: u64) {
+        self.0 = self.0.map(|sum| sum.wrapping_sub(hash));
+    }
+
+    /// As kept, or counted afresh from `records`.
+    pub fn get(self, recount: bool, records: impl Iterator<Item = impl Encode<()>>) -> u64 {
+        self.0.filter(|_| !recount).unwrap_or_else(|| records.map(|record| hash_of(&record)).fold(0, u64::wrapping_add))
+    }
 }
 
 impl<K: Ord, V> Default for Table<K, V> {
     fn default() -> Self {
-        Self { rows: OrdMap::new(), sum: Some(0) }
+        Self { rows: OrdMap::new(), sum: Sum::ZERO }
     }
 }
 
@@ -59,24 +78,22 @@ impl<K: Ord + Clone + Encode<()>, V: Clone + Encode<()>> Table<K, V> {
     }
 
     pub fn insert(&mut self, key: K, value: V) {
-        let hash = self.sum.map_or(0, |_| hash_of(&(&key, &value)));
+        let hash = self.sum.add(&(&key, &value));
         let replaced = self.rows.insert(key, Row { value: Shared::new(value), hash });
-        self.sum = self.sum.map(|sum| sum.wrapping_add(hash).wrapping_sub(replaced.map_or(0, |row| row.hash)));
+        self.sum.subtract(replaced.map_or(0, |row| row.hash));
     }
 
     pub fn remove(&mut self, key: &K) -> Option<Shared<V>> {
         let row = self.rows.remove(key)?;
-        self.sum = self.sum.map(|sum| sum.wrapping_sub(row.hash));
+        self.sum.subtract(row.hash);
         Some(row.value)
     }
 
     pub fn update<R>(&mut self, key: &K, change: impl FnOnce(&mut V) -> R) -> Option<R> {
         let row = self.rows.get_mut(key)?;
         let result = change(row.value.make_mut());
-        if let Some(sum) = &mut self.sum {
-            let hash = hash_of(&(key, &row.value));
-            *sum = sum.wrapping_add(hash).wrapping_sub(std::mem::replace(&mut row.hash, hash));
-        }
+        self.sum.subtract(row.hash);
+        row.hash = self.sum.add(&(key, &row.value));
         Some(result)
     }
 
@@ -93,11 +110,10 @@ impl<K: Ord + Clone + Encode<()>, V: Clone + Encode<()>> Table<K, V> {
     }
 
     pub fn stop_summing(&mut self) {
-        self.sum = None;
+        self.sum = Sum::NOT_KEPT;
     }
 
-    /// The sum as kept, or counted afresh.
     pub fn sum(&self, recount: bool) -> u64 {
-        self.sum.filter(|_| !recount).unwrap_or_else(|| self.iter().map(|row| hash_of(&row)).fold(0, u64::wrapping_add))
+        self.sum.get(recount, self.iter())
     }
 }
