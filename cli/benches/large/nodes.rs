@@ -17,10 +17,14 @@ pub struct Nodes(Vec<ConnectedSince>);
 impl Nodes {
     pub async fn join(cluster: &Cluster, count: usize) -> Result<Self, Status> {
         let (admin, mut nodes) = (Client::new(&cluster.access())?.with_patience(PATIENCE), Vec::new());
+        // A node that tries a follower first makes two handshakes. So all do, at every size, whoever has been elected.
+        let leader: usize = cluster.leader().trim_start_matches("replica-").parse().expect("a replica's number");
         for first in (0..count).step_by(JOINING_AT_ONCE) {
             for number in (first..count).take(JOINING_AT_ONCE) {
                 // With TLS settings of its own too, or it would resume other nodes' sessions and save their handshakes.
-                let own = Client::new(&cluster.access())?;
+                let mut access = cluster.access();
+                access.servers.rotate_left(leader);
+                let own = Client::new(&access)?;
                 nodes.push(stand_in::spawn(fleet::node(number, count), Work::Endless, admin.clone(), own));
             }
             for node in &mut nodes[first..] {
