@@ -5,9 +5,8 @@ use std::cell::RefCell;
 use clap::Args;
 use futures_util::future::join_all;
 use muster_ledger::{Bytes, counted};
-use muster_proto::logs::is_gone;
 use muster_proto::{Client, call, is_transient, v1};
-use tonic::Status;
+use tonic::{Code, Status};
 
 use crate::failure::{Result, bad_input, failed};
 use crate::jobs::{get, persistently, wait_until};
@@ -111,7 +110,7 @@ impl Logs {
                 let status = result.err()?;
                 let fault = format!("attempt {attempt}, worker {worker}: {}", status.message());
                 // To lose an attempt's output is in the nature of preemption, unless that is the one asked for.
-                if self.attempt.is_none() && is_gone(&status) {
+                if self.attempt.is_none() && status.code() == Code::OutOfRange {
                     note!("muster: {fault}");
                     return None;
                 }

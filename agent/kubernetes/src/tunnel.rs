@@ -209,7 +209,7 @@ impl Worker {
             }
         };
         let (result, ()) = tokio::join!(logs::read(self.client.clone(), self.pod.clone(), request, parts), sending);
-        result?;
+        result.map_err(|status| status.message().to_owned())?;
         outbound.send(Frame::End(true)).await;
         Ok(())
     }

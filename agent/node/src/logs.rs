@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use muster_proto::{Client, v1};
 use tokio::sync::mpsc;
+use tonic::Status;
 
 use crate::home::{Home, WorkerDir};
 
@@ -15,8 +16,8 @@ const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 
 pub async fn send(client: Client, home: Home, request: v1::LogRequest) {
     let explain = |error: io::Error| match error.kind() {
-        io::ErrorKind::NotFound => "its node no longer has this log".to_owned(),
-        _ => format!("its node cannot read this log: {error}"),
+        io::ErrorKind::NotFound => Status::out_of_range("its node no longer has this log"),
+        _ => Status::not_found(format!("its node cannot read this log: {error}")),
     };
     let reading = |parts| {
         let home = home.clone();

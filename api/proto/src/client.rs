@@ -218,19 +218,20 @@ impl Client {
         }
     }
 
-    /// Answers a request for a log with the parts that `read` sends, or with why it cannot. If this fails the reader
-    /// asks again, from where it had got to.
+    /// Answers a request for a log with the parts that `read` sends, or with why it cannot: `OutOfRange` if the log is
+    /// gone for good. If this fails the reader asks again, from where it had got to.
     pub async fn send_log<F>(self, token: u64, read: impl Fn(mpsc::Sender<LogPart>) -> F)
     where
-        F: Future<Output = Result<(), String>> + Send + 'static,
+        F: Future<Output = Result<(), Status>> + Send + 'static,
     {
         let call = |connection| {
             let (parts, stream) = mpsc::channel(4);
             let reading = read(parts.clone());
             tokio::spawn(async move {
                 _ = parts.send(LogPart { token, ..Default::default() }).await;
-                let error = reading.await.err().unwrap_or_default();
-                _ = parts.send(LogPart { end: true, error, ..Default::default() }).await;
+                let fault = reading.await.err().unwrap_or_else(|| Status::ok(""));
+                let (error, gone) = (fault.message().to_owned(), fault.code() == Code::OutOfRange);
+                _ = parts.send(LogPart { end: true, error, gone, ..Default::default() }).await;
             });
             async move { ExecutorClient::new(connection).send_log(ReceiverStream::new(stream)).await }
         };

@@ -3,7 +3,6 @@
 mod client;
 pub mod convert;
 mod launch;
-pub mod logs;
 mod pace;
 pub mod tunnel;
 mod words;

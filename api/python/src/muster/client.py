@@ -14,15 +14,13 @@ import grpc
 from muster import v1
 from muster._session import Request, Response, Session, logger
 from muster._settings import TOKEN_VARIABLE, find_settings
-from muster.errors import CallError, FailedPrecondition, NotFound, TimedOut, Unavailable
+from muster.errors import CallError, FailedPrecondition, OutOfRange, TimedOut, Unavailable
 from muster.v1.muster_pb2_grpc import MusterStub
 from muster.v1.users_pb2_grpc import UsersStub
 
 _ENDED = (v1.JOB_STATE_SUCCEEDED, v1.JOB_STATE_FAILED, v1.JOB_STATE_CANCELLED)
 # So that even a timeout of 0 finds a job that has ended.
 _LEAST_READ_SECONDS = 1
-# How a bridge and an agent say that output is gone for good.
-_OUTPUT_GONE = ("has been deleted, and its output went with it", "its node no longer has this log")
 
 
 class Client:
@@ -165,8 +163,8 @@ class Client:
                 return
             try:
                 yield from self._output(v1.LogsRequest(job=job_id, attempt=number, worker=worker, follow=follow))
-            except NotFound as error:
-                if attempt is not None or not str(error).endswith(_OUTPUT_GONE):
+            except OutOfRange as error:
+                if attempt is not None:
                     raise
                 logger.warning("job %d, attempt %d: %s", job_id, number, error)
 

@@ -15,7 +15,7 @@ use muster_proto::v1::leader_message::Kind as ToExecutor;
 use muster_proto::v1::{self, executor_server};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Code, Request, Response, Status, Streaming};
 
 pub use desired::launch;
 pub use sessions::Sessions;
@@ -98,7 +98,7 @@ impl executor_server::Executor for Service {
                 let part =
                     parts.message().await.ok().flatten().ok_or_else(|| unavailable("the node's agent went away"))?;
                 if !part.error.is_empty() {
-                    return Err(Status::not_found(part.error));
+                    return Err(Status::new(if part.gone { Code::OutOfRange } else { Code::NotFound }, part.error));
                 }
                 if part.end || reader.send(Ok(v1::LogChunk { offset: part.offset, data: part.data })).await.is_err() {
                     return Ok(());
