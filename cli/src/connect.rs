@@ -1,5 +1,6 @@
 //! Finds the cluster that a command is meant for, and the token to show it.
 
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -78,8 +79,14 @@ impl Target {
     }
 
     pub fn client(&self) -> Result<Client> {
-        Ok(Client::new(&self.access()?)?)
+        client_for(&self.access()?)
     }
+}
+
+/// Someone at a terminal hears soon that the cluster does not answer.
+pub fn client_for(access: &Access) -> Result<Client> {
+    let (client, is_watched) = (Client::new(access)?, std::io::stderr().is_terminal());
+    Ok(if is_watched { client.telling_of_wait(|why| note!("muster: {why}. Still trying")) } else { client })
 }
 
 /// The Unix user who runs this command.

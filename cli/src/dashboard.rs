@@ -4,7 +4,7 @@ use clap::Args;
 use muster_proto::{Client, call, v1};
 use muster_security::Secret;
 
-use crate::connect::Target;
+use crate::connect::{Target, client_for};
 use crate::failure::{Result, failed};
 use crate::output;
 
@@ -18,7 +18,7 @@ pub struct Dashboard {
 impl Dashboard {
     pub async fn run(self, target: &Target, json: bool) -> Result {
         let access = target.access()?;
-        let url = link(&Client::new(&access)?, &access.servers, (!self.no_token).then_some(&access.token)).await?;
+        let url = link(&client_for(&access)?, &access.servers, (!self.no_token).then_some(&access.token)).await?;
         output::show(json, &serde_json::json!({ "url": url }), |_| say!("{url}"));
         if !self.no_token {
             note!("The link holds your token, so keep it to yourself. With --no-token it is safe to share.");

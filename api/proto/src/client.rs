@@ -26,6 +26,8 @@ pub const RESUME_KEY: &str = "muster-resume-from";
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
 const PATIENCE: Duration = Duration::from_secs(20);
+/// Longer than a failover takes.
+const QUIET_FOR: Duration = Duration::from_secs(2);
 /// Of the replicas that were not given, but named as the leader.
 const MAX_LEARNED: usize = 32;
 
@@ -66,6 +68,8 @@ struct Replicas {
     known: Vec<(String, Channel)>,
     given: usize,
     preferred: usize,
+    /// None has answered yet, and nobody has been told so.
+    are_untried: bool,
 }
 
 /// Copies share their connections.
@@ -75,6 +79,7 @@ pub struct Client {
     dialer: Dialer,
     bearer: Bearer,
     patience: Duration,
+    tell_of_wait: Option<fn(&str)>,
 }
 
 pub fn new_request_id() -> String {
@@ -124,8 +129,14 @@ impl Client {
         if known.is_empty() {
             return Err(Status::invalid_argument("no server is given"));
         }
-        let replicas = Arc::new(Mutex::new(Replicas { given: known.len(), known, preferred: 0 }));
-        Ok(Self { replicas, dialer: access.dialer.clone(), bearer: Bearer::new(&access.token)?, patience: PATIENCE })
+        let replicas = Arc::new(Mutex::new(Replicas { given: known.len(), known, preferred: 0, are_untried: true }));
+        Ok(Self {
+            replicas,
+            dialer: access.dialer.clone(),
+            bearer: Bearer::new(&access.token)?,
+            patience: PATIENCE,
+            tell_of_wait: None,
+        })
     }
 
     /// On the same connections.
@@ -135,16 +146,21 @@ impl Client {
 
     /// On connections of its own, for a stream whose reader may stall and must hold up no other.
     pub fn apart(&self) -> Result<Self, Status> {
-        let Replicas { known, given, preferred } = &*self.replicas();
+        let Replicas { known, given, preferred, .. } = &*self.replicas();
         let connect = |(address, _): &(String, Channel)| Ok((address.clone(), self.dialer.channel(address)?));
         let known: std::io::Result<Vec<_>> = known.iter().map(connect).collect();
-        let replicas = Replicas { known: known?, given: *given, preferred: *preferred };
+        let replicas = Replicas { known: known?, given: *given, preferred: *preferred, are_untried: false };
         Ok(Self { replicas: Arc::new(Mutex::new(replicas)), ..self.clone() })
     }
 
-    /// How long a call keeps trying.
+    /// How long a call keeps trying. It is then for the caller to tell of a wait.
     pub fn with_patience(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+        Self { patience, tell_of_wait: None, ..self }
+    }
+
+    /// If the very first answer is slow to come, `tell` is given the cause, once.
+    pub fn telling_of_wait(self, tell: fn(&str)) -> Self {
+        Self { tell_of_wait: Some(tell), ..self }
     }
 
     /// Sends `request` with `send` until a replica answers. A write must carry a request id, as it may arrive twice.
@@ -186,6 +202,7 @@ impl Client {
             let status = match attempt(InterceptedService::new(channel, self.bearer.clone())).await {
                 Ok(response) => {
                     self.prefer(self.leader_in(response.metadata()).unwrap_or(position));
+                    self.replicas().are_untried = false;
                     return Ok(response.into_inner());
                 }
                 Err(status) => status,
@@ -210,6 +227,11 @@ impl Client {
             }
             if tries >= count && started.elapsed() >= self.patience {
                 return Err(Status::unavailable(format!("no answer from {}: {cause}", self.addresses())));
+            }
+            if let Some(tell) = self.tell_of_wait.filter(|_| started.elapsed() >= QUIET_FOR)
+                && std::mem::take(&mut self.replicas().are_untried)
+            {
+                tell(&format!("no answer yet from {}: {cause}", self.addresses()));
             }
             if let Some(pause) = pace.pause(tries, count, started.elapsed()) {
                 // Scattered, so that clients do not return as one.

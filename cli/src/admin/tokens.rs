@@ -9,7 +9,7 @@ use muster_proto::v1::revoke_tokens_request::Which;
 use muster_proto::{Client, call, v1};
 use muster_security::{ClusterKey, Purpose, Secret, write_private};
 
-use crate::connect::Target;
+use crate::connect::{Target, client_for};
 use crate::failure::{Result, bad_input, in_file};
 use crate::output::{self, optional, some_of, time};
 
@@ -148,7 +148,7 @@ impl Create {
             return Err(in_file(path)("is there already, and may hold the only copy of a token; choose another file"));
         }
         let key = self.key.as_deref().map(ClusterKey::read).transpose().map_err(bad_input)?;
-        let client = Client::new(&target.access_with(key.map(|key| key.secret(Purpose::Recovery)))?)?;
+        let client = client_for(&target.access_with(key.map(|key| key.secret(Purpose::Recovery)))?)?;
         let role = self.role.unwrap_or_else(|| if self.team.is_empty() { "join" } else { "member" }.to_owned());
         let runs_jobs = matches!(role.as_str(), "member" | "admin") && (self.user != "root" || self.allow_root);
         let token = v1::Token {

@@ -16,7 +16,7 @@ use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
 pub use self::saved::LoginFile;
-use crate::connect::{TOKEN_VARIABLE, Target};
+use crate::connect::{TOKEN_VARIABLE, Target, client_for};
 use crate::failure::{Result, bad_input, failed, read_file};
 use crate::output::{self, duration, some_of};
 
@@ -37,7 +37,7 @@ pub struct Login {
 
 /// For the calls that need no token.
 fn stranger(target: &Target) -> Result<Client> {
-    Ok(Client::new(&target.access_with(Some(Secret::from("none")))?)?)
+    client_for(&target.access_with(Some(Secret::from("none")))?)
 }
 
 async fn begin(client: &Client, redirect_uri: String) -> Result<v1::PendingSignIn> {

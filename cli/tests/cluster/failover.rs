@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use muster_jepsen::{Cluster, Signal, exited_with, is_running, until};
+use muster_jepsen::{Cluster, Signal, exited_with, free_address, is_running, until};
 use serde_json::Value;
 
+use crate::terminal::Terminal;
 use crate::{MUSTER, UNTIL_GO};
 
 const REPLICAS: [&str; 3] = ["replica-1", "replica-2", "replica-3"];
@@ -133,4 +134,16 @@ fn the_same_directory_opens_the_same_cluster_and_stopping_it_stops_its_workers()
     cluster.open("--nodes 1");
     cluster.run(&format!("wait {job}"));
     assert_eq!(cluster.attempts(job), ["lost", "succeeded"]);
+}
+
+#[test]
+fn a_person_is_told_once_that_the_cluster_does_not_answer_and_the_command_goes_on() {
+    let address = free_address();
+    let cluster = Cluster::init(MUSTER, std::slice::from_ref(&address));
+    let mut terminal = Terminal::open(cluster.muster("whoami"));
+    terminal.await_text(&format!("no answer yet from {address}: Connection refused"));
+    cluster.start_replica(1, "");
+    terminal.await_text("nobody");
+    assert_eq!(terminal.muster.status(), Some(0));
+    assert_eq!(terminal.text().matches("no answer yet").count(), 1);
 }
