@@ -2,6 +2,7 @@
 
 use std::ffi::CString;
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::PathBuf;
 
 use nix::unistd::{User, getgrouplist};
@@ -77,11 +78,11 @@ impl RunAs {
         let done = set_thread_groups(&groups)
             .and_then(|()| set_thread_res_gid(None, gid, None))
             .and_then(|()| set_thread_res_uid(None, uid, None))
-            .map(|()| work());
+            .map(|()| catch_unwind(AssertUnwindSafe(work)));
         set_thread_res_uid(None, own_uid, None)?;
         set_thread_res_gid(None, own_gid, None)?;
         set_thread_groups(&own_groups)?;
-        Ok(done?)
+        Ok(done?.unwrap_or_else(|panic| resume_unwind(panic)))
     }
 }
 
