@@ -76,8 +76,8 @@ impl Job {
     /// What it waits for, where its state does not tell. Anyone may read this.
     pub fn describe_delay(&self) -> Option<String> {
         if self.state() == JobState::Queued && self.pods == Pods::Awaited {
-            let aside = if self.spec.is_of_bare_pods() { ", which no controller will create" } else { "" };
-            return Some(format!("waits for new pods{aside}"));
+            let aside = if self.spec.is_of_bare_pods() { "; no controller replaces one that is gone" } else { "" };
+            return Some(format!("waits for its pods{aside}"));
         }
         let (rank, worker) = self.laggard()?;
         Some(match &worker.hitch {

@@ -191,7 +191,10 @@ fn arbitrary(random: &mut Rng, state: &State) -> Command {
         12 => random
             .choice([Sighting::Withdraw(job, Ending::Failed, "gone".into()), Sighting::NodeGone("n".into())])
             .unwrap(),
-        13 => claim(worker),
+        13 if random.bool() => claim(worker),
+        13 => {
+            Sighting::Hitch(worker, random.bool().then(|| Box::new(Hitch { reason: "r".into(), message: "m".into() })))
+        }
         _ => Sighting::Report(Report { worker, news: News::Ended(random.choice(ends).unwrap()) }),
     };
     Command::Sightings { cluster: "east".into(), sightings: vec![sighting] }

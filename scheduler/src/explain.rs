@@ -176,8 +176,8 @@ impl Scheduler {
             JobState::Queued if job.pods == Pods::Awaited && job.spec.is_of_bare_pods() => Explanation::new(
                 Reason::Pods,
                 format!(
-                    "It is waiting for new pods that are fit to place, which no controller will create: create them \
-                     yourself, or it ends once it has had none for {PODS_AWAITED_FOR}."
+                    "It is waiting for pods that are fit to place. No controller replaces one that is gone, so create \
+                     it again yourself. With no pod for {PODS_AWAITED_FOR}, the job ends."
                 ),
             ),
             JobState::Queued if job.pods == Pods::Awaited => Explanation::new(

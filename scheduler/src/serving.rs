@@ -46,7 +46,10 @@ pub fn explain(state: &State, job: &Job) -> Option<Explanation> {
 fn of_service(lineup: &Lineup) -> Explanation {
     let (tally, outgoing) = (tally(lineup), lineup.outgoing().count());
     let describe = |job: &Job| match (job.steady_attempt(), job.attempts.last()) {
-        (Some(_), _) => format!("Replica {} is placed, and its readiness check does not pass yet.", job.id),
+        (Some(_), _) => match job.describe_delay() {
+            Some(delay) => format!("Replica {} is placed, but {delay}.", job.id),
+            None => format!("Replica {} is placed, and its readiness check does not pass yet.", job.id),
+        },
         (None, Some(last)) => {
             let how = last.describe_stop().unwrap_or_else(|| "it ended".to_owned());
             format!("Replica {0} is to start again ({how}); see `muster why {0}` and `muster logs {0}`.", job.id)

@@ -68,11 +68,11 @@ fn an_evicted_gang_of_bare_pods_says_that_nothing_will_create_others_and_takes_t
     let job = job_of(&first[0]);
     site.muster.run("drain n0 --reason test");
     first.iter().for_each(|pod| site.remove(&site.await_deletion(pod)));
-    let delay = "waits for new pods, which no controller will create";
+    let delay = "waits for its pods; no controller replaces one that is gone";
     assert_eq!(site.muster.await_state(job, "queued")["delay"], delay);
     assert!(site.muster.run("jobs").contains(delay));
     assert!(
-        site.muster.run(&format!("why {job}")).contains("create them yourself, or it ends once it has had none for 2m")
+        site.muster.run(&format!("why {job}")).contains("create it again yourself. With no pod for 2m, the job ends")
     );
 
     site.muster.run("uncordon n0");

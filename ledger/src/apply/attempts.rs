@@ -133,7 +133,7 @@ impl Step<'_> {
     }
 
     fn record_exit(&mut self, id: WorkerId, exit: Exit) {
-        self.update_worker(id, |worker| worker.exit = Some(exit.clone()));
+        self.update_worker(id, |worker| (worker.exit, worker.hitch) = (Some(exit.clone()), None));
         self.announce(id.attempt.job, JobEvent::WorkerEnded(id.rank, exit));
     }
 

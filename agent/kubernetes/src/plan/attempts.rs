@@ -25,10 +25,14 @@ pub fn refused(why: impl AsRef<str>) -> News {
     News::Ended(Exit::Refused(Name::one_line(why.as_ref())))
 }
 
-/// A kubelet goes to and fro between a pull and its back-off for as long as the pod lasts. Only the pull's fault is
-/// news after the first, as that gives the cause.
-fn is_new_hitch(known: &str, reason: &str) -> bool {
-    reason != known && [known, reason] != PULL_FAULTS
+/// A kubelet goes to and fro between a try and its back-off for as long as the pod lasts, and that is no news.
+fn is_new_hitch(known: &str, reason: &str, phase: Phase) -> bool {
+    match (known, reason) {
+        ("CrashLoopBackOff", "") => phase != Phase::Pending,
+        // The pull's own fault gives the cause.
+        (_, "ImagePullBackOff") => known.is_empty(),
+        _ => reason != known,
+    }
 }
 
 /// For a pod that has ended.
@@ -128,7 +132,7 @@ impl Look<'_> {
             self.report(worker, News::Started { port: None });
         }
         let (reason, message) = pod.hitch().unwrap_or_default();
-        if is_new_hitch(&worker.hitch, reason) {
+        if is_new_hitch(&worker.hitch, reason, pod.phase) {
             self.report(worker, News::Pulling(PULL_FAULTS.contains(&reason)));
             self.tell(Kind::Hitch(v1::Hitch { worker: worker.id, reason: reason.into(), message: message.into() }));
         }
@@ -207,11 +211,17 @@ mod tests {
         let (pull, back_off) = ("ErrImagePull", "ImagePullBackOff");
         let (mut known, mut told) = ("", Vec::new());
         for reason in ["", back_off, pull, back_off, pull, back_off, "CreateContainerConfigError", "", ""] {
-            if is_new_hitch(known, reason) {
+            if is_new_hitch(known, reason, Phase::Pending) {
                 known = reason;
                 told.push(reason);
             }
         }
         assert_eq!(told, [back_off, pull, "CreateContainerConfigError", ""]);
+    }
+
+    #[test]
+    fn an_init_container_that_keeps_crashing_is_a_hitch_until_its_pod_starts() {
+        assert!(!is_new_hitch("CrashLoopBackOff", "", Phase::Pending));
+        assert!(is_new_hitch("CrashLoopBackOff", "", Phase::Running));
     }
 }
