@@ -132,14 +132,7 @@ impl Site {
 
     pub fn end_pod(&self, pod: &Value, code: i32, message: &str) {
         let state = json!({ "terminated": { "exitCode": code, "message": message } });
-        let container = json!({
-            "name": pod["spec"]["containers"][0]["name"],
-            "image": "none",
-            "imageID": "",
-            "ready": false,
-            "restartCount": 0,
-            "state": state,
-        });
+        let container = container_status(pod, state);
         self.set_status(
             pod,
             json!({ "phase": if code == 0 { "Succeeded" } else { "Failed" }, "containerStatuses": [container] }),
@@ -195,4 +188,16 @@ impl Drop for Site {
                 .for_each(|output| eprintln!("{}", String::from_utf8_lossy(&output.stdout)));
         }
     }
+}
+
+/// As a kubelet gives it, for the pod's first container.
+pub fn container_status(pod: &Value, state: Value) -> Value {
+    json!({
+        "name": pod["spec"]["containers"][0]["name"],
+        "image": "none",
+        "imageID": "",
+        "ready": false,
+        "restartCount": 0,
+        "state": state,
+    })
 }

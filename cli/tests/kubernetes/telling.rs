@@ -3,7 +3,7 @@
 use muster_jepsen::{exited_with, until};
 use serde_json::json;
 
-use crate::site::{Site, batch_job, job_of, pod};
+use crate::site::{Site, batch_job, container_status, job_of, pod};
 
 #[test]
 fn a_job_whose_image_cannot_be_pulled_says_so_until_its_pod_starts() {
@@ -13,15 +13,8 @@ fn a_job_whose_image_cannot_be_pulled_says_so_until_its_pod_starts() {
     let job = job_of(&bound);
     assert_eq!(site.muster.job(job)["delay"], "worker 0 has not started");
 
-    let container = json!({
-        "name": bound["spec"]["containers"][0]["name"],
-        "image": "none",
-        "imageID": "",
-        "ready": false,
-        "restartCount": 0,
-        "state": { "waiting": { "reason": "ErrImagePull", "message": "none: not found" } },
-    });
-    site.set_status(&bound, json!({ "containerStatuses": [container] }));
+    let state = json!({ "waiting": { "reason": "ErrImagePull", "message": "none: not found" } });
+    site.set_status(&bound, json!({ "containerStatuses": [container_status(&bound, state)] }));
     let delay = "worker 0 has not started (ErrImagePull)";
     until("the hitch is known", || site.muster.job(job)["delay"] == delay);
     for words in ["jobs".to_owned(), format!("job {job}"), format!("why {job}")] {

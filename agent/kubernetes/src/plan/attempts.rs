@@ -148,8 +148,7 @@ impl Look<'_> {
             };
             is_news.then(|| self.report(worker, News::Checkpoint { path: path.into(), offset: worker.reported + 1 }));
         }
-        let mut waiting = pod.containers().filter_map(|container| container.state.as_ref()?.waiting.as_ref());
-        let stuck = waiting.find(|waiting| {
+        let stuck = pod.waits().find(|waiting| {
             job.origin.is_none() && CANNOT_START.contains(&waiting.reason.as_deref().unwrap_or_default())
         });
         let stuck =

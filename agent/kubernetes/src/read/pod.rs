@@ -146,10 +146,14 @@ impl Pod {
             .flatten()
     }
 
+    /// Of each container that is waiting.
+    pub fn waits(&self) -> impl Iterator<Item = &core::ContainerStateWaiting> {
+        self.containers().filter_map(|container| container.state.as_ref()?.waiting.as_ref())
+    }
+
     /// The kubelet's reason and message, if something keeps it from starting.
     pub fn hitch(&self) -> Option<(&str, &str)> {
-        let mut waits = self.containers().filter_map(|container| container.state.as_ref()?.waiting.as_ref());
-        let hitch = waits.find_map(|wait| {
+        let hitch = self.waits().find_map(|wait| {
             let reason = wait.reason.as_deref().filter(|reason| !ROUTINE_WAITS.contains(reason))?;
             Some((reason, wait.message.as_deref().unwrap_or_default()))
         });
